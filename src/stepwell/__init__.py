@@ -1,0 +1,1 @@
+"""Stepwell: a fast, durable runtime for stateful LLM workflows."""
