@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from stepwell.connections.closing import Closing
+from stepwell.connections.formats import check_format
 from stepwell.connections.retry import PATIENCE_SECONDS, retrying
 
 Parameters = Sequence[Any] | Mapping[str, Any]
@@ -57,6 +58,19 @@ class SqliteDatabase(Closing):
                     if nested:
                         cursor.execute("RELEASE stepwell")
                 raise
+
+    def create_tables(self, name: str, version: int, statements: Sequence[str]) -> None:
+        """Run `statements` once for the file, noting their format in the table `<name>_format`."""
+        table = f"{name}_format"
+        exists = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        # Asking first spares the write lock, which another connection may hold for long.
+        if not self.execute(exists, (table,)):
+            with self.transaction() as cursor:
+                if not cursor.execute(exists, (table,)).fetchall():
+                    for statement in statements:
+                        cursor.execute(statement)
+                    cursor.execute(f"CREATE TABLE {table} AS SELECT {version} AS version")
+        check_format(name, self.execute(f"SELECT version FROM {table}")[0][0], version)
 
     def close(self) -> None:
         if not self._borrowed:
