@@ -263,9 +263,8 @@ async def _recipe_of(pool: AsyncConnectionPool[Any]) -> tuple[str, dict[str, Any
 def _connect(url: str, options: Mapping[str, Any], session: Mapping[str, str]) -> Connection:
     given = {name: value for name, value in options.items() if value is not None}
     settings: dict[str, Any] = {**_TIMEOUTS, **conninfo_to_dict(url), **given, **_MODE}
-    connection = psycopg.connect(
-        **settings | {"client_encoding": "utf8", "prepare_threshold": None}
-    )
+    settings.update(client_encoding="utf8", prepare_threshold=None)
+    connection = psycopg.connect(**settings)
     try:
         for name, value in session.items():
             connection.execute(

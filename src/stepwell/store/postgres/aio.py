@@ -1,0 +1,5 @@
+"""The other place from which programs import the async store."""
+
+from stepwell.store.postgres import AsyncPostgresStore
+
+__all__ = ["AsyncPostgresStore"]
