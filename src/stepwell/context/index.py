@@ -76,7 +76,7 @@ class Index:
     def __init__(self, documents: Documents, *, embeddings: "Embeddings | None" = None) -> None:
         self._documents = read_documents(documents)
         self._texts = texts = [text for _, text, _ in self._documents]
-        each = [list(split(text)) for text in texts]
+        each = [list(split(text, source)) for source, text, _ in self._documents]
         sentences = [sentence for found in each for sentence in found]
         self._owners = owners = np.repeat(np.arange(len(each)), [len(found) for found in each])
         self._starts = np.array([sentence.start for sentence in sentences], np.int64)

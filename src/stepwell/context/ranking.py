@@ -87,8 +87,9 @@ class Ranker:
     def best(self, scores: Floats, wanted: int) -> Ints:
         """The top sentences and the top distinct ones, best first: boilerplate hides nothing."""
         peaks = np.zeros(self._size)
-        np.maximum.at(peaks, self.wordings, scores)
-        leading = np.flatnonzero(scores == peaks[self.wordings])
+        scored = np.flatnonzero(scores > 0)
+        np.maximum.at(peaks, self.wordings[scored], scores[scored])
+        leading = scored[scores[scored] == peaks[self.wordings[scored]]]
         first = np.full(self._size, self._size)
         np.minimum.at(first, self.wordings[leading], leading)
         places = np.union1d(_top(scores, wanted), first[_top(peaks, wanted)])

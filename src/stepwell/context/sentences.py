@@ -21,6 +21,8 @@ _STOP = re.compile(
 _ABBREVIATION = re.compile(
     r"\b(?:[A-Za-z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|Rev|Gen|Inc|Ltd|Co|No|Fig|Vol|vs|ca|al|approx)\Z"
 )
+# In these files a line that starts with "#" is a comment, not a heading.
+_HASH_COMMENTS = (".py", ".pyi", ".rb", ".sh", ".r", ".pl", ".yaml", ".yml", ".toml", ".ini")
 _CUTS = ("\n", "；", "; ", ". ", "，", ", ", "、", " ", ",")
 
 
@@ -33,9 +35,9 @@ class Sentence(NamedTuple):
     heading_level: int
 
 
-def split(text: str) -> Iterator[Sentence]:
+def split(text: str, source: str) -> Iterator[Sentence]:
     """Yield spans that between them hold everything in `text` but white space."""
-    for block in _blocks(text):
+    for block in _blocks(text, is_code=source.lower().endswith(_HASH_COMMENTS)):
         if block.heading_level:
             yield block
             continue
@@ -49,14 +51,14 @@ def split(text: str) -> Iterator[Sentence]:
                     opens = False
 
 
-def _blocks(text: str) -> Iterator[Sentence]:
+def _blocks(text: str, *, is_code: bool) -> Iterator[Sentence]:
     """Headings, list items and paragraphs. Any other line break may be a wrap in mid-sentence."""
     start = position = 0
     opens, fenced = True, False
     for line in text.splitlines(keepends=True):
         words = line.strip()
         fenced ^= words.startswith("```")
-        level = 0 if fenced else _heading_level(words, indented=line[0] in " \t")
+        level = 0 if fenced or is_code else _heading_level(words, indented=line[0] in " \t")
         if level or not words or _OPENS_ITEM.match(words):
             if start < position:
                 yield Sentence(start, position, opens, 0)
