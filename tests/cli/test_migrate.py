@@ -215,6 +215,7 @@ def test_encoding_line_endings_and_mode_are_kept(migrate, newline, head, encodin
         ("bad.py", IMPORT.encode("utf-16-le"), "save it as UTF-8"),
         ("bad.py", (IMPORT + "\n# 订单").encode("gbk"), "save it as UTF-8"),
         ("bad.ipynb", '{"cells": [langgraph', "not a notebook"),
+        ("bad.ipynb", '{"cells": [{"cell_type": "Code", "source": "langgraph"}]}', "cell_type"),
     ],
 )
 def test_an_unreadable_file_is_named_and_the_rest_go_on(migrate, name, content, cause):
@@ -256,7 +257,8 @@ def test_only_the_projects_own_files_are_touched(migrate):
 def test_notebooks(migrate, layout):
     def notebook(package):
         def code(source):
-            return {"cell_type": "code", "outputs": [{"text": [IMPORT]}], "source": source}
+            outputs = [{"text": [IMPORT], "data": {"source": float("nan")}}]
+            return {"cell_type": "code", "outputs": outputs, "source": source}
 
         cells = [
             {"cell_type": "markdown", "source": [IMPORT]},

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 
@@ -16,8 +17,8 @@ _MAGIC = re.compile(
 
 
 class _Cell(msgspec.Struct):
-    cell_type: str
-    source: msgspec.Raw
+    cell_type: Literal["code", "markdown", "raw"]
+    source: list[str] | str
 
 
 class _Notebook(msgspec.Struct):
@@ -57,19 +58,22 @@ def _blank(magic: re.Match[str]) -> str:
 
 
 def code_cells(text: str) -> list[CodeCell]:
-    cells, position = [], 0
-    keys = re.compile(r'"source"\s*:\s*')
     try:
-        for number, cell in enumerate(msgspec.json.decode(text, type=_Notebook).cells, 1):
-            raw = bytes(cell.source).decode()
-            starts = (key.end() for key in keys.finditer(text, position))
-            start = next(start for start in starts if text.startswith(raw, start))
-            position = start + len(raw)
-            if cell.cell_type == "code":
-                code = "".join(msgspec.json.decode(raw, type=list[str] | str))
-                cells.append(CodeCell(number, code, start, raw))
-    except msgspec.DecodeError as error:
+        # The standard parser, since Python writes NaN into the outputs of some cells.
+        notebook = msgspec.convert(json.loads(text), _Notebook)
+    except (json.JSONDecodeError, msgspec.ValidationError) as error:
         raise ValueError(f"not a notebook of format 4: {error}") from error
+    decoder = json.JSONDecoder()
+    # Outputs and metadata may have keys of this name too.
+    values = (
+        (key.end(), *decoder.raw_decode(text, key.end()))
+        for key in re.finditer(r'[{,]\s*"source"\s*:\s*', text)
+    )
+    cells = []
+    for number, cell in enumerate(notebook.cells, 1):
+        start, end = next((start, end) for start, value, end in values if value == cell.source)
+        if cell.cell_type == "code":
+            cells.append(CodeCell(number, "".join(cell.source), start, text[start:end]))
     return cells
 
 
