@@ -34,7 +34,11 @@ def redis_server():
 @pytest.fixture
 def postgres_database(postgres_server):
     """The name of an empty database."""
-    return postgres_server.create_database()
+    name = postgres_server.create_database()
+    yield name
+    # Dropped at once, its files never reach the disk, from which deleting them is slow.
+    if postgres_server.process is not None:
+        postgres_server.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture

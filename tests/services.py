@@ -43,6 +43,7 @@ def free_port():
 class Server:
     program_name: str
     stop_signal = signal.SIGTERM
+    discard_signal = signal.SIGKILL
     refuses_root = True
 
     def __init__(self):
@@ -87,10 +88,10 @@ class Server:
                 raise self.failure()
             time.sleep(0.02)
 
-    def stop(self):
+    def stop(self, how=None):
         """Shut down cleanly, dropping the clients."""
         if self.process is not None:
-            self.process.send_signal(self.stop_signal)
+            self.process.send_signal(how or self.stop_signal)
             self.process.wait(60)
             self.process = None
 
@@ -122,7 +123,7 @@ class Server:
         return self
 
     def __exit__(self, *error):
-        self.stop()
+        self.stop(self.discard_signal)
         shutil.rmtree(self.folder)
 
 
@@ -143,6 +144,8 @@ class SqlServer(Server):
 class Postgres(SqlServer):
     program_name = "postgres"
     stop_signal = signal.SIGINT
+    # Frees its shared memory, but spends no time on writing out data that is about to go.
+    discard_signal = signal.SIGQUIT
 
     def __init__(self):
         super().__init__()

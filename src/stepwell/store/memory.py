@@ -1,12 +1,13 @@
 """A store in the memory of this process."""
 
 import math
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from stepwell.errors import UnstorableValueError
@@ -76,11 +77,12 @@ class _MemoryBackend(Backend):
         return entry.row if entry and entry.expires_at > alive_at else None
 
     def scan(self, scope: Scope, skip: int, expected: int) -> Iterable[Row]:
-        return islice((entry.row for entry in self._entries(scope)), skip, None)
+        entries = self._entries(scope, skip + expected)
+        return map(attrgetter("row"), islice(entries, skip, None))
 
     def nearest(self, scope: Scope, query: Vector, expected: int) -> Iterable[tuple[Row, Any]]:
         """Items without a vector come last with no score, as in LangGraph's store in memory."""
-        entries = list(self._entries(scope))
+        entries = list(self._entries(scope, sys.maxsize))
         if scope.filter:
             test = compile_filter(scope.filter, absent_differs=True)
             entries = [entry for entry in entries if test(entry.row.value)]
@@ -113,16 +115,21 @@ class _MemoryBackend(Backend):
                 self._remove(row.namespace, row.key)
         return len(expired)
 
-    def _entries(self, scope: Scope) -> Iterator[_Entry]:
-        alive_at = scope.alive_at
+    def _entries(self, scope: Scope, expected: int) -> Iterator[_Entry]:
+        """Works on snapshots, so that other threads can write while the caller filters."""
         with self._lock:
             spaces = [self._spaces[namespace] for namespace in self._under.get(scope.prefix, ())]
         for space in spaces:
+            # A first page should not pay for a snapshot of a whole large namespace.
             with self._lock:
-                entries = list(space.values())
-            for entry in entries:
-                if entry.expires_at > alive_at:
-                    yield entry
+                first = dict(islice(space.items(), expected))
+            yield from (entry for entry in first.values() if entry.expires_at > scope.alive_at)
+            if len(first) == expected:
+                with self._lock:
+                    rest = space.copy()
+                for key, entry in rest.items():
+                    if entry.expires_at > scope.alive_at and key not in first:
+                        yield entry
 
     def _add_space(self, namespace: Namespace) -> dict[str, _Entry]:
         for depth in range(len(namespace) + 1):

@@ -23,7 +23,7 @@ class PoolConfig(TypedDict, total=False):
 class PostgresStore(Store):
     """`conn` is a URL, a psycopg connection or a psycopg pool, sync or async.
 
-    LangGraph's `pipe` and `pipeline` are accepted but not needed: a batch is always pipelined.
+    LangGraph's `pipe` and `pipeline` are accepted but not needed: a batch travels at once anyway.
     """
 
     def __init__(

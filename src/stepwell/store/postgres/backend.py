@@ -1,4 +1,4 @@
-"""The store's primitives on PostgreSQL. Writing one item is one statement."""
+"""The store's primitives on PostgreSQL. All the puts of a batch are one statement."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,24 +21,30 @@ _TABLES = (
     sql.EXPIRY_INDEX,
     """CREATE TABLE stepwell_store_vectors (
         namespace text COLLATE "C" NOT NULL, key text COLLATE "C" NOT NULL,
-        updated_at float8 NOT NULL, position integer NOT NULL, embedding real[] NOT NULL,
-        PRIMARY KEY (namespace, key, updated_at, position),
+        position integer NOT NULL, embedding real[] NOT NULL,
+        PRIMARY KEY (namespace, key, position),
         FOREIGN KEY (namespace, key) REFERENCES stepwell_store ON DELETE CASCADE)""",
     # Vectors do not compress, and trying is slow.
     "ALTER TABLE stepwell_store_vectors ALTER embedding SET STORAGE EXTERNAL",
+    # A trigger looks afresh once it has the row's lock. A DELETE in the writing statement would
+    # miss the vectors of a racing write that it had to wait for.
+    """CREATE OR REPLACE FUNCTION stepwell_store_drop_vectors() RETURNS trigger
+        LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN
+        DELETE FROM stepwell_store_vectors WHERE namespace = OLD.namespace AND key = OLD.key;
+        RETURN NEW; END $$""",
+    """CREATE TRIGGER stepwell_store_replaced BEFORE UPDATE OF value ON stepwell_store
+        FOR EACH ROW EXECUTE FUNCTION stepwell_store_drop_vectors()""",
 )
-# When two writes of an item race, the later cannot see the earlier's vectors to delete them. So a
-# vector carries the time of its write, and counts only while the item has the same.
-_VECTORS = "stepwell_store JOIN stepwell_store_vectors USING (namespace, key, updated_at)"
-_UPSERT = f"{sql.INSERT} VALUES (?, ?, ?, ?, ?, ?, ?, ?) {sql.OR_UPDATE}"
-_OLD_VECTORS = f"DELETE FROM stepwell_store_vectors WHERE {sql.ONE_ITEM} AND updated_at <> ?"
-_PUT = f"WITH item AS ({_UPSERT}) {_OLD_VECTORS}"
-_PUT_WITH_VECTORS = f"""WITH item AS ({_UPSERT} RETURNING namespace, key, updated_at),
-    stale AS ({_OLD_VECTORS})
-    INSERT INTO stepwell_store_vectors
-    SELECT namespace, key, updated_at, position, embedding::real[]
-    FROM item, unnest(string_to_array(?, ';')) WITH ORDINALITY AS fresh (embedding, position)
-    ON CONFLICT DO NOTHING"""
+_VECTORS = "stepwell_store JOIN stepwell_store_vectors USING (namespace, key)"
+# Rows travel as one JSON array, which is far quicker than adapting each parameter.
+_PUT = f"""{sql.INSERT} SELECT r ->> 0, r ->> 1, r ->> 2, (r -> 3)::float8, (r -> 4)::float8,
+    (r ->> 5)::float8, (r ->> 6)::float8, (r ->> 7)::jsonb
+    FROM jsonb_array_elements(?::jsonb) AS r {sql.OR_UPDATE}"""
+# Counting the items makes them, and so the trigger, go before the new vectors.
+_PUT_WITH_VECTORS = f"""WITH items AS ({_PUT} RETURNING 1) INSERT INTO stepwell_store_vectors
+    SELECT r ->> 0, r ->> 1, (r -> 2)::integer, (r ->> 3)::real[]
+    FROM jsonb_array_elements(?::jsonb) AS r WHERE (SELECT count(*) FROM items) > 0"""
+_PUTS_AT_ONCE = 500
 _DELETE = f"DELETE FROM stepwell_store WHERE {sql.ONE_ITEM}"
 _SEARCH_WIDTH = """SELECT set_config('hnsw.ef_search', %s, true),
     set_config('ivfflat.probes', '10', true)"""
@@ -60,7 +66,6 @@ class PostgresBackend(sql.SqlBackend):
         self._similarity = Similarity(index or {})
         self._indexed = bool(index)
         self._ready = False
-        self._last_write = 0.0
 
     def setup(self) -> None:
         if not self._ready:
@@ -87,20 +92,27 @@ class PostgresBackend(sql.SqlBackend):
         return test, [name, sql.to_json(operand), name]
 
     def write(self, writes: Sequence[Write], now: float) -> None:
-        # The time tells two writes' vectors apart, so it must move even on a coarse clock.
-        now = self._last_write = max(now, self._last_write + 1e-6)
-        # Taking the row locks in one order keeps two batches from deadlocking.
-        ordered = sorted(writes, key=lambda write: sql.address(write.namespace, write.key))
-        self._commit([_statement(write, now) for write in ordered])
+        # Taking the row locks in one order makes deadlocks between batches rare.
+        ordered = sorted(writes, key=lambda write: (write.namespace, write.key))
+        puts = [write for write in ordered if write.packed is not None]
+        starts = range(0, len(puts), _PUTS_AT_ONCE)
+        self._commit(
+            [_put(puts[start : start + _PUTS_AT_ONCE], now) for start in starts]
+            + [(_DELETE, sql.address(w.namespace, w.key)) for w in ordered if w.packed is None]
+        )
 
     def nearest(self, scope: Scope, query: Vector, expected: int) -> Iterable[tuple[Row, Any]]:
         self.setup()
         where, parameters = self.where(scope)
         similarity, literal = self._similarity, _literal(query)
+        # A prefix alone can be tested without visiting each vector's item.
+        source = _VECTORS if scope.filter or scope.alive_at else "stepwell_store_vectors"
 
         def select(distance: str, order: str) -> str:
-            return f"""SELECT {sql.COLUMNS}, cardinality(embedding), {distance} AS distance
-                FROM {_VECTORS} WHERE {where} ORDER BY {order} LIMIT ?"""
+            return f"""SELECT {sql.COLUMNS}, dims, distance FROM stepwell_store JOIN (
+                    SELECT namespace, key, cardinality(embedding) AS dims, {distance} AS distance
+                    FROM {source} WHERE {where} ORDER BY {order} LIMIT ?
+                ) AS best USING (namespace, key) ORDER BY distance, namespace, key"""
 
         def fetch(count: int) -> list[Any]:
             values = [literal, *parameters, count]
@@ -149,10 +161,13 @@ def _literal(vector: Vector) -> str:
     return "{" + sql.to_json(vector.tolist())[1:-1] + "}"
 
 
-def _statement(write: Write, now: float) -> Statement:
-    if write.packed is None:
-        return _DELETE, sql.address(write.namespace, write.key)
-    item = sql.item_parameters(write, now)
-    if not write.vectors:
-        return _PUT, (*item, *item[:2], now)
-    return _PUT_WITH_VECTORS, (*item, *item[:2], now, ";".join(map(_literal, write.vectors)))
+def _put(writes: Sequence[Write], now: float) -> Statement:
+    items = [sql.item_parameters(write, now) for write in writes]
+    vectors = [
+        (*item[:2], position, _literal(vector))
+        for item, write in zip(items, writes, strict=True)
+        for position, vector in enumerate(write.vectors)
+    ]
+    if not vectors:
+        return _PUT, (sql.to_json(items),)
+    return _PUT_WITH_VECTORS, (sql.to_json(items), sql.to_json(vectors))

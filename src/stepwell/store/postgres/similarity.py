@@ -54,7 +54,7 @@ class Similarity:
         self.approximate: str | None = None
         self.exact = (
             f"(SELECT coalesce({self._metric.plain_sql}, 1) "
-            "FROM unnest(embedding::float8[], ?::real[]::float8[]) AS pair (a, b))"
+            "FROM unnest(embedding::float8[], (SELECT ?::real[]::float8[])) AS pair (a, b))"
         )
 
     def score(self, distance: float) -> float:
@@ -74,13 +74,14 @@ class Similarity:
         for (schema,) in connection.execute(_SCHEMA).fetchall():
             # Hosts often keep extensions in a schema that is not on the search path.
             operator = f"OPERATOR({schema}.{self._metric.operator})"
-            distance = f"embedding::{schema}.vector {operator} ?::real[]::{schema}.vector"
+            # Outside a subquery, a prepared statement would parse the parameter for every row.
+            distance = f"embedding::{schema}.vector {operator} (SELECT ?::real[]::{schema}.vector)"
             # The cosine of a zero vector is NaN there, and 0 in every other store.
             self.exact = f"coalesce(nullif({distance}, 'NaN'), 1)"
             if self._kind != "flat":
                 cast = f"::{schema}.{self._type}({int(self._config['dims'])})"
                 self._build_index(connection, schema, cast)
-                self.approximate = f"embedding{cast} {operator} ?::real[]{cast}"
+                self.approximate = f"embedding{cast} {operator} (SELECT ?::real[]{cast})"
 
     def _build_index(self, connection: Connection, schema: str, cast: str) -> None:
         operators = f"{self._type}_{self._metric.operator_class}"

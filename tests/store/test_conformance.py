@@ -1,0 +1,256 @@
+"""What holds for every store."""
+
+import asyncio
+import math
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from langchain_core.embeddings import Embeddings
+
+from stepwell.store.base import GetOp, InvalidNamespaceError, Item, ListNamespacesOp, PutOp
+from tests.store.support import INDEX, keys, letters
+
+NS = ("users", "张三")
+SECOND = 1 / 60
+
+
+@dataclass
+class Loan:
+    amount: Decimal
+
+
+def test_an_item_is_written_replaced_and_deleted(store):
+    before = datetime.now(UTC)
+    store.put(NS, "k", {"n": 1})
+    first = store.get(NS, "k")
+    store.put(NS, "k", {"m": 2})
+    second = store.get(NS, "k")
+    assert (second.namespace, second.key, second.value) == (NS, "k", {"m": 2})
+    assert before <= first.created_at == second.created_at < second.updated_at
+    assert store.search(NS) == [second] == [Item(**second.dict())]
+    store.delete(NS, "k")
+    assert (store.get(NS, "k"), store.search(()), store.list_namespaces()) == (None, [], [])
+
+
+def test_values_come_back_exactly(store):
+    value = {
+        "z": [1, 1.0, True, 2**80, -0.0, math.nan, None, (1, {2})],
+        "text": "中文\0\ud800",
+        "$": {1: b"\xff"},
+        "loan": Loan(Decimal("1.10")),
+        "at": datetime(2030, 1, 2, tzinfo=UTC),
+    }
+    store.put(NS, "k", value)
+    store.put(NS, "empty", {})
+    assert repr(store.get(NS, "k").value) == repr(value)
+    assert store.get(NS, "empty").value == {}
+
+
+def test_edits_by_the_caller_never_reach_the_store(store):
+    value = {"tags": [{"n": 1}]}
+    store.put(NS, "k", value)
+    for held in (value, store.get(NS, "k").value, store.search(NS)[0].value):
+        held["tags"][0]["n"] = 2
+    assert store.get(NS, "k").value == {"tags": [{"n": 1}]}
+
+
+def test_a_batch_with_a_refused_value_writes_nothing(store):
+    cycle = {}
+    cycle["self"] = cycle
+    for bad in ({"lock": threading.Lock()}, cycle):
+        with pytest.raises(TypeError, match="'bad'"):
+            store.batch([PutOp(NS, "good", {}), PutOp(NS, "bad", bad)])
+    assert store.search(()) == []
+
+
+def test_a_batch_reads_the_state_before_it_and_its_last_write_wins(store):
+    store.put(NS, "old", {})
+    writes = [PutOp(NS, "k", {"n": 1}), PutOp(NS, "k", {"n": 2}), PutOp(NS, "old", None)]
+    assert store.batch(iter([*writes, GetOp(NS, "k"), ListNamespacesOp()])) == [None] * 4 + [[NS]]
+    assert [item.value for item in store.search(NS)] == [{"n": 2}]
+
+
+def test_bad_input_is_refused(store):
+    for namespace in [(), ("a.b",), ("",), (1,), ("langgraph",)]:
+        with pytest.raises(InvalidNamespaceError):
+            store.put(namespace, "k", {})
+    with pytest.raises(InvalidNamespaceError):
+        store.batch([GetOp(("a.b",), "k")])
+    with pytest.raises(ValueError, match="must be a dict"):
+        store.put(NS, "k", "text")
+    with pytest.raises(ValueError, match=r"Unsupported operator: \$in"):
+        store.search(NS, filter={"n": {"$in": [1]}})
+    with pytest.raises(ValueError, match="negative"):
+        store.search(NS, limit=-1)
+
+
+def test_a_prefix_matches_whole_labels_as_plain_text(store):
+    labels = ["u1", "u10", "u1-", "u1/", "U1", "u_", "%", "*", "?", "o'; --", "张"]
+    for label in labels:
+        store.put((label, "notes"), label, {label: label})
+    for label in labels:
+        assert keys(store.search((label,))) == [label]
+        assert keys(store.search((), filter={label: label})) == [label]
+    assert store.list_namespaces(prefix=("u1",)) == [("u1", "notes")]
+    assert store.list_namespaces(max_depth=1) == sorted((label,) for label in labels)
+
+
+FILTERS = [
+    ({"n": 1}, "a"),
+    ({"n": 1.0, "s": "已批准"}, "a"),
+    ({"n": {"$gt": 1}}, "bcd"),
+    ({"n": {"$gte": 2.5, "$lt": 11}}, "bc"),
+    ({"n": {"$lte": "9"}}, "ab"),
+    ({"n": {"$ne": 1, "$lt": 100}}, "bc"),
+    ({"n": 2**70}, "d"),
+    ({"n": None}, "e"),
+    ({"day": {"$gt": "2030-01-09"}}, "b"),
+    ({"o": {"x": {"$gt": 0}}}, "a"),
+    ({"o.y": [1, 2]}, "a"),
+    ({"s": "长" * 500}, "e"),
+    ({'q"\\': True}, "e"),
+]
+
+
+def test_filters(store):
+    values = {
+        "a": {"n": 1, "s": "已批准", "day": "2030-01-09", "o": {"x": 1, "y": [1, 2]}},
+        "b": {"n": 2.5, "s": "x\0", "day": "2030-01-10", "o": 3},
+        "c": {"n": "10", "day": 7},
+        "d": {"n": 2**70},
+        "e": {"s": "长" * 500, 'q"\\': True},
+    }
+    store.batch([PutOp(NS, key, value) for key, value in values.items()])
+    for filter, expected in FILTERS:
+        assert "".join(sorted(keys(store.search(NS, filter=filter)))) == expected, filter
+
+
+def test_pages_cover_every_match_once(open_store):
+    store = open_store(index=INDEX)
+    store.batch([PutOp(NS, str(n), {"text": "ab", "o": {"n": n % 20}}) for n in range(200)])
+    for query in (None, "a"):
+        for filter, count in [(None, 200), ({"o": {"n": 19}}, 10)]:
+            size = count // 3
+            found = [
+                key
+                for offset in range(0, count + size, size)
+                for key in keys(
+                    store.search(NS, query=query, filter=filter, limit=size, offset=offset)
+                )
+            ]
+            assert len(found) == len(set(found)) == count
+
+
+def test_search_by_meaning_scores_an_item_by_its_best_text(open_store):
+    store = open_store(index=INDEX)
+    store.put(NS, "near", {"text": "aab"})
+    store.put(NS, "zero", {"text": "-"})
+    store.put(NS, "many", {"parts": ["b", *("a" * n for n in range(1, 30))]}, index=["parts[*]"])
+    store.put(("other",), "elsewhere", {"text": "a"})
+    found = store.search(NS, query="a", limit=3)
+    assert keys(found) == ["many", "near", "zero"]
+    assert [item.score for item in found] == pytest.approx([1, 2 / math.sqrt(5), 0], abs=1e-6)
+
+
+def test_replacing_an_item_replaces_its_vectors(open_store):
+    store = open_store(index=INDEX)
+    store.put(NS, "k", {"text": "a"})
+    store.put(NS, "k", {"text": "b"})
+    assert store.search(NS, query="a")[0].score == 0
+    store.put(NS, "k", {"text": "b"}, index=False)
+    assert [item for item in store.search(NS, query="b") if item.score is not None] == []
+
+
+async def async_letters(texts):
+    await asyncio.sleep(0)
+    return letters(texts)
+
+
+class Asymmetric(Embeddings):
+    def embed_documents(self, texts):
+        return letters(texts)
+
+    def embed_query(self, text):
+        return letters([text.lower()])[0]
+
+
+def test_every_kind_of_embedder_serves_sync_and_async_calls(open_store):
+    async def use(store, query):
+        store.put(NS, "a", {"text": "a"})
+        await store.aput(NS, "b", {"text": "b"})
+        assert keys(store.search(NS, query=query)) == ["b", "a"]
+        assert keys(await store.asearch(NS, query=query)) == ["b", "a"]
+        assert await store.alist_namespaces() == [NS]
+        await store.adelete(NS, "b")
+        assert await store.aget(NS, "b") is None
+
+    for embed, query in [(letters, "b"), (async_letters, "b"), (Asymmetric(), "B")]:
+        asyncio.run(use(open_store(index={**INDEX, "embed": embed}), query))
+
+
+def test_a_faulty_embedder_changes_nothing(open_store):
+    answers = [[[1, 0]], [], [[math.nan, 0]], [[1, 0, 0]]]
+    store = open_store(index={**INDEX, "embed": lambda texts: answers.pop(0)})
+    store.put(NS, "k", {"text": "old"})
+    for problem in ("0 vectors for 1 texts", "NaN"):
+        with pytest.raises(ValueError, match=problem):
+            store.put(NS, "k", {"text": "new"})
+    assert store.get(NS, "k").value == {"text": "old"}
+    with pytest.raises(Exception, match="dimensions"):
+        store.search(NS, query="a")
+
+
+def test_reading_keeps_an_item_alive(open_store, monkeypatch):
+    now = [time.time()]
+    monkeypatch.setattr("stepwell.store.core.time", lambda: now[0])
+    store = open_store(ttl={"default_ttl": 10, "omit_expired": True}, index=INDEX)
+    for key in ("got", "found", "peeked"):
+        store.put((key,), key, {"text": "a"})
+    store.put(("kept",), "kept", {"text": "a"}, ttl=None)
+    now[0] += 9 * 60
+    store.get(("got",), "got")
+    store.search(("found",))
+    store.get(("peeked",), "peeked", refresh_ttl=False)
+    now[0] += 9 * 60
+    assert store.get(("peeked",), "peeked") is None
+    assert store.search(("peeked",)) == store.search(("peeked",), query="a") == []
+    assert store.list_namespaces() == [("found",), ("got",), ("kept",)]
+    assert store.sweep_ttl() == 1
+    now[0] += 2 * 60
+    assert store.sweep_ttl() == 2
+    assert keys(store.search(())) == ["kept"]
+
+
+def test_the_sweeper_deletes_until_it_is_stopped(open_store):
+    store = open_store(ttl={"refresh_on_read": False, "sweep_interval_minutes": 0.01 * SECOND})
+    store.put(NS, "k", {}, ttl=0.02 * SECOND)
+    running = store.start_ttl_sweeper()
+    assert store.start_ttl_sweeper() is running
+    while store.get(NS, "k"):
+        time.sleep(0.01)
+    assert store.stop_ttl_sweeper() is True
+    assert running.result(0) is None
+
+
+def test_racing_writers_leave_a_value_with_its_own_vector(open_store):
+    store = open_store(index=INDEX)
+
+    def write(seed):
+        choose = random.Random(seed)
+        for _ in range(10):
+            store.batch(
+                [PutOp(NS, k, {"text": choose.choice("ab")}) for k in choose.sample("xy", 2)]
+            )
+            store.search(NS, query="a")
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(write, range(6)))
+    found = store.search(NS, query="a")
+    assert sorted(keys(found)) == ["x", "y"]
+    assert [item.score for item in found] == [item.value["text"] == "a" for item in found]
