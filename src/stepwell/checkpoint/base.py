@@ -1,0 +1,251 @@
+"""What every saver does, on top of its back end's primitives."""
+
+from __future__ import annotations
+
+import builtins
+import heapq
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from stepwell import effects
+from stepwell.checkpoint import address
+from stepwell.checkpoint.address import Address, Config, as_config, checked_thread_id
+from stepwell.checkpoint.backend import Backend, ThreadRow
+from stepwell.checkpoint.heads import Heads
+from stepwell.checkpoint.rows import RowCodec
+from stepwell.checkpoint.session import Desk, Session
+from stepwell.connections.closing import Closing, Done
+from stepwell.effects import Io
+from stepwell.errors import ConcurrencyError, CorruptRecordError
+from stepwell.journal.codec import thaw
+from stepwell.journal.reader import LAST, Head, Reader, Stored
+from stepwell.journal.records import Checkpoint, Finished, task_id
+from stepwell.journal.writes import unpack
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+
+T = TypeVar("T")
+_COPY_PAGE = 256
+
+
+class CheckpointTuple(NamedTuple):
+    config: RunnableConfig
+    checkpoint: dict[str, Any]
+    metadata: dict[str, Any]
+    parent_config: RunnableConfig | None = None
+    pending_writes: list[tuple[str, str, Any]] | None = None
+
+
+class BaseCheckpointSaver(Closing):
+    """Keeps threads. Every saver serves both sync and async calls."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.codec = RowCodec()
+        self.desk = Desk(backend, self.codec)
+        self.heads = Heads()
+
+    def __class_getitem__(cls, _: Any) -> Any:
+        return cls
+
+    def setup(self) -> Done[None]:
+        """A saver sets itself up, so there is no need to call this or to await it."""
+        return Done(None)
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def io(self, function: Callable[[], Any]) -> Io:
+        return Io(function, self.backend.blocking)
+
+    def _fetch(
+        self, thread_id: str, ns: str, low: int, high: int, limit: int, newest_first: bool
+    ) -> builtins.list[Stored]:
+        rows = self.backend.read(thread_id, ns, low, high, limit, newest_first)
+        return [self.codec.stored(thread_id, row) for row in rows]
+
+    def reader(self, thread_id: str, ns: str = "") -> Reader:
+        return Reader(partial(self._fetch, thread_id), ns)
+
+    def load(self, at: Address, thread: ThreadRow | None = None) -> Head | None:
+        """The checkpoint that `at` names, or else the latest of its namespace."""
+        if at.checkpoint_id is not None:
+            return self.reader(at.thread_id, at.ns).at(at.checkpoint_id)
+        thread = None if at.ns else thread or self.backend.thread(at.thread_id)
+        if thread is not None and (recent := self.heads.get(thread)):
+            return recent.head
+        head = self.reader(at.thread_id, at.ns).head()
+        _check_whole(thread, head)
+        return head
+
+    def history(
+        self,
+        at: Address,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> Iterator[Head]:
+        """Newest first. Each head is good until the next one is taken."""
+        if at.checkpoint_id is not None:
+            one = self.load(at)
+            if one is not None and address.matches(one.checkpoint, filter or {}):
+                yield one
+            return
+        stop = (as_config(before).get("configurable") or {}).get("checkpoint_id")
+
+        def wanted(checkpoint: Checkpoint) -> bool:
+            return checkpoint.id != stop and (not filter or address.matches(checkpoint, filter))
+
+        thread = None if at.ns or filter or stop else self.backend.thread(at.thread_id)
+        heads = self.reader(at.thread_id, at.ns).history(stop, wanted)
+        first = next(heads, None)
+        _check_whole(thread, first)
+        if first is not None and limit != 0:
+            yield first
+            yield from islice(heads, None if limit is None else max(limit - 1, 0))
+
+    def get(self, config: Config) -> dict[str, Any] | None:
+        found = self.get_tuple(config)
+        return None if found is None else found.checkpoint
+
+    def get_tuple(self, config: Config) -> CheckpointTuple | None:
+        at = Address.of(config)
+        head = self.load(at)
+        return None if head is None else _as_tuple(at, head)
+
+    def list(
+        self,
+        config: Config | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Checkpoints, newest first within a thread. With no config, those of every thread."""
+        given = as_config(config).get("configurable") or {}
+
+        def of_namespace(at: Address) -> Iterator[CheckpointTuple]:
+            return (_as_tuple(at, head) for head in self.history(at, filter, before))
+
+        def of_thread(at: Address) -> Iterator[CheckpointTuple]:
+            is_named = given.get("checkpoint_ns") is not None
+            spaces = [at.ns] if is_named else self.backend.namespaces(at.thread_id)
+            found = [of_namespace(at._replace(ns=ns)) for ns in spaces]
+            return heapq.merge(*found, key=lambda t: t.checkpoint["id"], reverse=True)
+
+        has_thread = "thread_id" in given
+        threads = [Address.of(config)] if has_thread else map(Address, self.backend.thread_ids())
+        yield from islice((found for at in threads for found in of_thread(at)), limit)
+
+    def delete_thread(self, thread_id: object) -> None:
+        """Delete a thread with all its history. A thread that is running is refused."""
+        thread_id = checked_thread_id(thread_id)
+        with self.holding(thread_id) as session:
+            if not self.backend.delete(session.claim):
+                raise ConcurrencyError(f"Another run has taken over thread {thread_id!r}.")
+            session.thread.owner = ""
+            self.desk.forget(session)
+            self.heads.put(thread_id, None)
+
+    def copy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
+        """Copy a thread with all its history and open questions to an id that is not in use."""
+        source = checked_thread_id(source_thread_id)
+        thread = self.backend.thread(source)
+        if thread is None:
+            return
+        with self.holding(checked_thread_id(target_thread_id)) as session:
+            if session.seq:
+                raise ValueError(
+                    f"Thread {session.thread_id!r} already exists. Delete it first, or copy to "
+                    "another id."
+                )
+            for ns, stored in self.records(source, thread.seq):
+                session.add(ns, [stored.record], getattr(stored.record, "id", "")[19:])
+            effects.run(session.close("crashed" if thread.owner else thread.status))
+
+    def records(self, thread_id: str, upto: int = LAST) -> Iterator[tuple[str, Stored]]:
+        """Every record of a thread with its namespace, oldest first."""
+
+        def of_namespace(ns: str) -> Iterator[tuple[str, Stored]]:
+            low = 0
+            while page := self._fetch(thread_id, ns, low, upto, _COPY_PAGE, False):
+                yield from ((ns, stored) for stored in page)
+                low = page[-1].seq + 1
+
+        spaces = map(of_namespace, self.backend.namespaces(thread_id))
+        return heapq.merge(*spaces, key=lambda found: found[1].seq)
+
+    @contextmanager
+    def holding(self, thread_id: str) -> Iterator[Session]:
+        """Claim a thread for the length of a `with` block. What it adds is stored all or none."""
+        session = Session(self.desk, thread_id)
+        try:
+            effects.run(session.open())
+            yield session
+        except BaseException:
+            session.discard()
+            raise
+        finally:
+            effects.run(session.close())
+
+    async def aget(self, config: Config) -> dict[str, Any] | None:
+        return await self.off_loop(partial(self.get, config))
+
+    async def aget_tuple(self, config: Config) -> CheckpointTuple | None:
+        return await self.off_loop(partial(self.get_tuple, config))
+
+    def alist(self, config: Config | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        return self.each_off_loop(self.list(config, **options))
+
+    async def adelete_thread(self, thread_id: object) -> None:
+        await self.off_loop(partial(self.delete_thread, thread_id))
+
+    async def acopy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
+        await self.off_loop(partial(self.copy_thread, source_thread_id, target_thread_id))
+
+    async def off_loop(self, function: Callable[[], T]) -> T:
+        result: T = await self.io(function).arun()
+        return result
+
+    async def each_off_loop(self, items: Iterator[T]) -> AsyncIterator[T]:
+        """Batches start small, so the first item comes soon, and grow, so the rest come cheaply."""
+        size = 1
+        batch: builtins.list[T]
+        while batch := await self.off_loop(partial(builtins.list, islice(items, size))):
+            for item in batch:
+                yield item
+            size = min(size * 2, 16)
+
+
+def _check_whole(thread: ThreadRow | None, head: Head | None) -> None:
+    if thread is not None and (head.end if head else 0) < thread.sealed:
+        raise CorruptRecordError(
+            f"Record {thread.sealed}, the newest of thread {thread.thread_id!r}, is missing. "
+            "Restore the store from a backup, or delete the thread."
+        )
+
+
+def _as_tuple(at: Address, head: Head) -> CheckpointTuple:
+    record = head.checkpoint
+    results = [note.result for note in head.notes if isinstance(note, Finished)] + head.results
+    writes = [
+        (task_id(record.id, result.task), write.field, thaw(unpack(write, head.tree)))
+        for result in sorted(results, key=lambda result: result.task)
+        for write in result.writes
+    ]
+    checkpoint = {
+        "v": record.v,
+        "id": record.id,
+        "ts": address.timestamp(record.at),
+        "channel_values": {name: thaw(tree) for name, tree in head.tree.items()},
+        "channel_versions": {},
+        "versions_seen": {},
+        "updated_channels": sorted({c[1][0] for c in record.changes}),
+    }
+    config = at.config(record.id, {})
+    parent = at.config(record.parent, {}) if record.parent else None
+    return CheckpointTuple(config, checkpoint, address.metadata(record), parent, writes)

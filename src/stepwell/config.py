@@ -1,0 +1,40 @@
+"""The running node's config, store and stream writer, for code that is not handed them."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, cast
+
+from stepwell.current import CURRENT, current
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+
+    from stepwell.store.base import BaseStore
+    from stepwell.types import StreamWriter
+
+LANGCHAIN_CONFIG = "langchain_core.runnables.config"
+
+
+def ambient_config() -> RunnableConfig | None:
+    """The config of the innermost LangChain runnable or node, if there is one."""
+    variable = getattr(sys.modules.get(LANGCHAIN_CONFIG), "var_child_runnable_config", None)
+    if variable is not None and (config := variable.get()):
+        return cast("RunnableConfig", config)
+    context = CURRENT.get()
+    return None if context is None else context.config
+
+
+def get_config() -> RunnableConfig:
+    """Return the config of the node, task or tool that is running."""
+    return ambient_config() or current("get_config").config
+
+
+def get_store() -> BaseStore:
+    """Return the store that the graph was compiled with."""
+    return cast("BaseStore", current("get_store").runtime.store)
+
+
+def get_stream_writer() -> StreamWriter:
+    """Return the function that sends a value to the `custom` stream."""
+    return current("get_stream_writer").runtime.stream_writer

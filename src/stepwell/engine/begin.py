@@ -1,0 +1,282 @@
+"""How a run starts: with new input, where its thread stopped, or from an earlier checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from stepwell.checkpoint.address import Address
+from stepwell.constants import START
+from stepwell.effects import Machine
+from stepwell.engine import questions, stored
+from stepwell.engine.log import Log
+from stepwell.engine.outcome import INPUT, coerce, read, read_input, suggest
+from stepwell.engine.run import Run
+from stepwell.engine.state import State, changed_fields
+from stepwell.engine.task import Outcome, Task
+from stepwell.errors import (
+    ConcurrencyError,
+    EmptyInputError,
+    InvalidRouteError,
+    InvalidUpdateError,
+    UnknownInterruptError,
+)
+from stepwell.journal.reader import Head
+from stepwell.journal.records import FORMAT, Answered, Asked, Finished, Steered, seq_of, task_id
+from stepwell.journal.tracker import Tracker
+from stepwell.journal.writes import pack
+from stepwell.types import Command, Send
+
+
+def without_journal(run: Run, given: Any) -> None:
+    if isinstance(given, Command) and given.resumes and given.resume is not None:
+        raise RuntimeError(
+            "Cannot use Command(resume=...) without checkpointer. Compile the graph with one."
+        )
+    run.step = -1
+    run.limit_steps()
+    take_input(run, given)
+
+
+def top_level(run: Run, given: Any, at: Address, head: Head | None) -> Machine[None]:
+    command = given if isinstance(given, Command) else None
+    if head is None and command is not None and command.resumes and command.resume is not None:
+        questions.match(command.resume, ())
+        raise UnknownInterruptError(
+            f"Thread {at.thread_id!r} has no checkpoint, so no question to answer. Check the "
+            "thread id, and that this is the saver that the run paused with."
+        )
+    if head is None and at.checkpoint_id and given is not None:
+        raise ValueError(f"Thread {at.thread_id!r} has no checkpoint {at.checkpoint_id}.")
+    if head is None or (given is not None and command is None):
+        load(run, head, None if head is None or head.is_latest else seq_of(head.checkpoint.id))
+        return take_input(run, given)
+    answers = command is not None and command.resumes
+    goes_on = answers or bool(run.pinned) or head.checkpoint.source in ("update", "fork")
+    if at.checkpoint_id is None or (head.is_latest and goes_on):
+        resume(run, head, command)
+    elif answers:
+        resume(run, _as_it_waited(head, given.resume), command, forks=True)
+    else:
+        resume(run, _as_it_began(run, head), command, forks=True, keeps_ids=False)
+    assert run.log is not None
+    if answers and len(run.frontier.tasks) > 1:
+        yield from run.log.flush()
+
+
+def nested(run: Run, given: Any) -> Machine[None]:
+    """A subgraph goes on where it stopped if its parent's task has called it before."""
+    assert run.parent is not None and run.settings.saver is not None
+    scope, saver = run.parent, run.settings.saver
+    assert scope.run.log is not None
+    session = scope.run.log.session
+    if run.ns in session.busy:
+        raise ConcurrencyError(
+            f"The subgraph at {run.ns!r} has checkpointer=True, so it has one state, and cannot "
+            "run twice at once. Call it in turns, or compile it without a checkpointer."
+        )
+    session.busy.add(run.ns)
+    run.log = Log(run, session)
+    head, pinned = None, run.root.pinned.pop(run.ns, None)
+    if pinned or run.settings.is_persistent or not scope.task.is_new or scope.attempt > 1:
+        yield from session.flush()
+        head = yield saver.io(partial(_head_on_branch, run, session.thread_id, pinned))
+    if head is None or not (pinned or _is_resumable(run, head)):
+        keeps_state = head is not None and run.settings.is_persistent
+        horizon = seq_of(head.checkpoint.id) if head and not head.is_latest else None
+        load(run, head if keeps_state else None, horizon)
+        take_input(run, given)
+    elif head.is_latest:
+        resume(run, head, None)
+    elif pinned:
+        resume(run, _as_it_began(run, head), None, forks=True, keeps_ids=False)
+    else:
+        resume(run, head, None, forks=True)
+
+
+def _is_resumable(run: Run, head: Head) -> bool:
+    has_lost_input = head.checkpoint.next == [START] and not head.notes
+    return head.checkpoint.caller == run.caller and not has_lost_input
+
+
+def _head_on_branch(run: Run, thread_id: str, pinned: str | None) -> Head | None:
+    saver = run.settings.saver
+    assert saver is not None
+    head = saver.load(Address(thread_id, run.ns, pinned))
+    scope = None if pinned else run.parent
+    while scope is not None and head is not None:
+        skips = scope.run.log.skips if scope.run.log else ()
+        if skips and skips[0] < head.end < skips[1]:
+            head = saver.reader(thread_id, run.ns).head(before=skips[0])
+        scope = scope.run.parent
+    return head
+
+
+def _as_it_waited(head: Head, resume: Any) -> Head:
+    """An old checkpoint just before the question that is now answered anew was first answered."""
+    named, cut = set(questions.named_ids(resume)), len(head.notes)
+    for index, note in enumerate(head.notes):
+        if isinstance(note, Asked) and not named:
+            cut = len(head.notes)
+        elif isinstance(note, Answered) and (not named or named & note.answers.keys()):
+            cut = min(cut, index)
+    end = head.note_seqs[cut - 1] if cut else seq_of(head.checkpoint.id)
+    return replace(head, notes=head.notes[:cut], end=end)
+
+
+def _as_it_began(run: Run, head: Head) -> Head:
+    """A checkpoint before any of its tasks ran. The input, which no node can make again, stays."""
+    notes: list[Any] = []
+    if head.checkpoint.next[:1] == [START]:
+        results = [note.result for note in head.notes if isinstance(note, Finished)] + head.results
+        notes = [Finished(FORMAT, _unrouted(result)) for result in results[:1]]
+    return replace(head, notes=notes, end=seq_of(head.checkpoint.id))
+
+
+def _unrouted(result: Any) -> Any:
+    from msgspec import structs
+
+    return structs.replace(result, routes=None)
+
+
+def load(run: Run, head: Head | None, horizon: int | None = None) -> None:
+    assert run.log is not None
+    if run.state.tracker is None:
+        run.state = State(run.plan, Tracker({} if head is None else head.tree, run.plan.untracked))
+    if head is not None:
+        run.log.start_from(head, horizon)
+        run.step = head.checkpoint.step + 1
+        run.frontier.joins, run.frontier.deferred = head.checkpoint.joins, head.checkpoint.deferred
+        run.frontier.deferred = [name for name in run.frontier.deferred if name in run.plan.nodes]
+        run.state.fill(defaults=head.checkpoint.source != "input")
+        if head.is_latest:
+            run.state.values.update(stored.steered(head))
+    run.limit_steps()
+
+
+def take_input(run: Run, given: Any) -> None:
+    if given is None:
+        raise EmptyInputError(
+            "Received no input for __start__, and there is no checkpoint to go on from."
+        )
+    plan, state, log = run.plan, run.state, run.log
+    task = Task(plan.entry)
+    run.frontier.tasks = [task]
+    if plan.reducers:
+        state.fill(defaults=False)
+    before = None if log is None else state.sync()
+    if plan.entry == START:
+        task.outcome = read_input(plan, given, filters=run.parent is not None)
+        if run.contribution is not None:
+            run.contribution.seed(state, task.outcome)
+        # Applied now, so that input which is refused leaves nothing behind, not even a checkpoint.
+        state.apply((task.outcome,))
+        task.is_applied = True
+        if plan.reducers:
+            state.fill(defaults=True)
+    else:
+        task.send = Send(plan.entry, given)
+    if log is None or before is None:
+        run.step += 1
+        return
+    if task.outcome is not None:
+        log.early_results = log.results([task])
+        state.sync()
+    log.commit(run.checkpoint("input", []), before)
+    if run.events is not None:
+        run.events.checkpoint()
+
+
+def resume(
+    run: Run, head: Head, command: Command[Any] | None, forks: bool = False, keeps_ids: bool = True
+) -> None:
+    """Everything is checked before anything is queued, so a refusal leaves the thread as it was."""
+    log = run.log
+    assert log is not None
+    pending = stored.pending(head)
+    _check_still_fits(run, head, pending.tasks)
+    answers = {}
+    if command is not None and command.resumes:
+        answers = questions.match(command.resume, [q.id for q in pending.open_questions])
+    load(run, head, head.end if forks else None)
+    run.state.values.update(pending.edits)
+    run.frontier.tasks, run.answers = pending.tasks, pending.answers
+    run.is_resuming = run.has_output = True
+    before = run.state.sync()
+    steering = None if command is None else _steering(run, command)
+    if forks:
+        for task in pending.tasks:
+            if keeps_ids or _leads_to_pin(run, task, head):
+                task.id = task.id or task_id(head.checkpoint.id, task.index)
+            else:
+                task.id, task.is_new = "", True
+        log.commit(run.checkpoint("fork", head.checkpoint.nodes), before, carries=True)
+    if steering is not None:
+        _steer(run, log, steering)
+    if questions.NEXT_ASKED not in answers:
+        if answers:
+            questions.record_answers(run, answers)
+    elif len(pending.tasks) == 1 and not pending.tasks[0].questions and not pending.answers:
+        # At a breakpoint before a node that asks, one resume both lets it run and answers it.
+        run.answers.update(answers if command and command.resume is not None else {})
+    if run.events is not None:
+        run.events.resumed()
+
+
+def _leads_to_pin(run: Run, task: Task, head: Head) -> bool:
+    own_id = task.id or task_id(head.checkpoint.id, task.index)
+    parts = {part for ns in run.root.pinned for part in ns.split("|")}
+    return task.name in parts or f"{task.name}:{own_id}" in parts
+
+
+def _steering(run: Run, command: Command[Any]) -> Outcome | None:
+    if command.graph is not None:
+        raise InvalidUpdateError("There is no parent graph")
+    if command.update is None and not command.goto:
+        if not command.resumes:
+            raise EmptyInputError("Received empty Command input. Give it update, goto or resume.")
+        return None
+    outcome = read(run.plan, command, INPUT)
+    coerce(run.plan, outcome)
+    run.state.apply((outcome,), ends_step=False)
+    run.state.sync()
+    return outcome
+
+
+def _steer(run: Run, log: Log, outcome: Outcome) -> None:
+    tasks, planner = run.frontier.tasks, stored.Planner(run.plan, log.tree)
+    waiting = {task.name for task in tasks if task.send is None}
+    goto = [to for to in outcome.goto if not isinstance(to, str)]
+    goto += sorted({to for to in outcome.goto if isinstance(to, str)} - waiting)  # type: ignore[arg-type]
+    changed = changed_fields(log.tree, run.state.sync())
+    edits = [pack(name, tree, log.tree) for name, tree in changed.items()]
+    note = Steered(FORMAT, edits, [planner.target(to) for to in goto], run.settings.actor)
+    assert log.head is not None
+    stored.add_tasks(tasks, log.head, note.goto)
+    log.note(note)
+
+
+def _check_still_fits(run: Run, head: Head, tasks: Sequence[Task]) -> None:
+    plan, names, fields = run.plan, list(head.checkpoint.deferred), set()
+    for task in tasks:
+        names.append(task.name)
+        if outcome := task.outcome:
+            names += [getattr(to, "node", to) for to in (*outcome.goto, *(outcome.routes or ()))]
+            fields |= {name for name, _ in outcome.writes}
+        elif task.name == START:
+            raise EmptyInputError("This run stopped before its input was stored. Pass it again.")
+    for name in names:
+        if name not in plan.nodes:
+            raise InvalidRouteError(
+                f"The thread is waiting at the node {name!r}, which this graph does not have. "
+                + suggest(name, plan.targets, "")
+                + " Resume it with a graph that has the node, or move it on with "
+                "update_state(as_node=...)."
+            )
+    if unknown := fields - plan.fields.keys():
+        raise InvalidUpdateError(
+            f"A finished task of this thread wrote {sorted(unknown)}, which this graph's state "
+            "does not declare. Resume it with a graph that does."
+        )

@@ -1,0 +1,223 @@
+"""Calls made inside a node, `@task`s and tools, each recorded so that it runs only once."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from stepwell.current import CURRENT
+from stepwell.effects import Machine, is_running
+from stepwell.engine import policies
+from stepwell.engine.call import Call
+from stepwell.engine.fan import Fan, Stop, Wait
+from stepwell.engine.plan import Action, Node
+from stepwell.engine.scope import Scope
+from stepwell.errors import GraphBubbleUp, GraphInterrupt
+from stepwell.journal.codec import Tree, freeze_at, thaw
+from stepwell.journal.records import FORMAT, Called
+
+
+class TaskFuture(Future[Any]):
+    """What a `@task` returns in sync code."""
+
+    is_seen = False
+
+    def result(self, timeout: float | None = None) -> Any:
+        self.is_seen = True
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self.is_seen = True
+        return super().exception(timeout)
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        import asyncio
+
+        return asyncio.wrap_future(self).__await__()
+
+
+class Children:
+    """The `@task` calls of one attempt. The attempt is not over until they all are."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.fan = Fan(scope.run.settings.config.get("max_concurrency"), scope.run.loop)
+        self.errors: dict[int, tuple[Any, BaseException]] = {}
+
+    def join(self, error: BaseException | None) -> Machine[None]:
+        """`error` is what the attempt itself raised. Raise instead what the calls add to it."""
+        is_cancelled = error is not None and not isinstance(error, Exception | GraphBubbleUp)
+        try:
+            if not is_cancelled and not self.fan.is_idle:
+                yield Wait(self.fan, to_the_end=True)
+        finally:
+            if not self.fan.is_idle:
+                yield Stop(self.fan)
+        failures = [self.errors[number] for number in sorted(self.errors)]
+        unseen = [raised for future, raised in failures if not _is_seen(future)]
+        if error is None or isinstance(error, GraphInterrupt):
+            paused = [raised for _, raised in failures if isinstance(raised, GraphInterrupt)]
+            raise_first([*([error] if error else []), *paused, *unseen])
+
+
+def _is_seen(future: Any) -> bool:
+    if isinstance(future, TaskFuture):
+        return future.is_seen
+    # asyncio keeps this flag for its "exception was never retrieved" warning.
+    is_seen = not future._log_traceback
+    future._log_traceback = False
+    return is_seen
+
+
+def raise_first(errors: Sequence[BaseException]) -> None:
+    """Raise the first failure, or else one pause that asks every question."""
+    for error in errors:
+        if not isinstance(error, GraphInterrupt):
+            raise error
+    if errors:
+        asked = {question.id: question for error in errors for question in error.args[0]}
+        raise GraphInterrupt(tuple(asked.values()))
+
+
+def start(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Begin a `@task`, and return its future: an asyncio one in async code."""
+    parent = CURRENT.get()
+    if not isinstance(parent, Scope):
+        raise RuntimeError(
+            f"The task {node.name!r} was called outside of a runnable context. Call it from an "
+            "entrypoint, a node or another task."
+        )
+    parent.check()
+    parent.progress()
+    children = parent.children or vars(parent).setdefault("children", Children(parent))
+    loop = parent.run.loop
+    future = loop.create_future() if loop and is_running(loop) else TaskFuture()
+    key, number = f"{parent.key}/{node.name}:{parent.count(node.name)}", parent.count("")
+    machine = _recorded(parent, node, key, (args, kwargs), None, contextvars.copy_context())
+
+    def settle() -> Machine[None]:
+        try:
+            value = yield from machine
+        except BaseException as error:
+            children.errors[number] = future, error
+            if not future.done():
+                future.set_exception(error)
+        else:
+            if not future.done():
+                future.set_result(value)
+
+    children.fan.add([settle()])
+    return future
+
+
+def each(
+    parent: Scope, calls: Sequence[tuple[str, Action, Any]], is_all: bool = False
+) -> Machine[list[Any]]:
+    """Run each (key, action, argument) side by side, and return their results.
+
+    One that has returned is not run again when another fails or pauses, and each has its own
+    questions. The keys must be the same every time that the node runs. `is_all` says that the
+    node does nothing else, so that a lone call needs no record beside the node's own.
+    """
+    context = None if is_all else contextvars.copy_context()
+    results: list[Any] = [None] * len(calls)
+    errors: dict[int, BaseException] = {}
+    batch = parent.count("each")
+
+    def one(slot: int) -> Machine[None]:
+        key, action, argument = calls[slot]
+        node = Node(parent.node.name, action, parent.node.shape, metadata=parent.node.metadata)
+        path = f"{parent.key}/{batch}.{slot}:{key}"
+        try:
+            keeps = len(calls) > 1 or not is_all
+            results[slot] = yield from _recorded(parent, node, path, argument, slot, context, keeps)
+        except BaseException as error:
+            errors[slot] = error
+
+    if len(calls) == 1:
+        yield from one(0)
+    elif calls:
+        fan = Fan(parent.run.settings.config.get("max_concurrency"), parent.run.loop)
+        fan.add(map(one, range(len(calls))))
+        try:
+            yield Wait(fan, to_the_end=True)
+        finally:
+            if not fan.is_idle:
+                yield Stop(fan)
+    raise_first([errors[slot] for slot in sorted(errors)])
+    return results
+
+
+def _recorded(
+    parent: Scope,
+    node: Node,
+    key: str,
+    argument: Any,
+    slot: int | None,
+    context: contextvars.Context | None,
+    keeps: bool = True,
+) -> Machine[Any]:
+    run, task = parent.run, parent.task
+    if task.calls is not None and key in task.calls:
+        return thaw(task.calls[key])
+
+    def scope_for(number: int = 1, began: float | None = None) -> Scope:
+        scope = Scope(run, task, node)
+        scope.parent, scope.key, scope.slot, scope.context = parent, key, slot, context
+        scope.attempt, scope.began, scope.timeout = number, began, node.timeout
+        return scope
+
+    def call() -> Machine[Any]:
+        return policies.retrying(node, lambda *n: _attempt(scope_for(*n), argument))
+
+    events, is_cached = run.events if slot is None else None, False
+    where = f"the result of {node.action.name!r}"
+    if events is not None:
+        events.call_started(scope_for(), argument)
+    try:
+        if node.cache is not None and run.settings.cache is not None:
+            args, kwargs = argument
+            compute = _frozen(where, call)
+            tree, is_cached = yield from policies.cached(scope_for(), args, kwargs, compute)
+            value = thaw(tree)
+        else:
+            value = yield from call()
+        if run.log is not None and keeps:
+            tree = freeze_at(where, value)
+            vars(task).setdefault("calls", {})[key] = tree
+            run.log.note(Called(FORMAT, task.index, key, tree))
+            yield from run.log.flush()
+            value = thaw(tree)
+    except BaseException as error:
+        if events is not None:
+            events.call_ended(scope_for(), None, error)
+        raise
+    if events is not None:
+        events.call_ended(scope_for(), value, None, is_cached)
+    return value
+
+
+def _frozen(where: str, call: Callable[[], Machine[Any]]) -> Callable[[], Machine[Tree]]:
+    def compute() -> Machine[Tree]:
+        return freeze_at(where, (yield from call()))
+
+    return compute
+
+
+def _attempt(scope: Scope, argument: Any) -> Machine[Any]:
+    watchers = scope.run.watchers if scope.slot is None else None
+    try:
+        if watchers is None:
+            value = yield Call(scope, scope.node.action, argument)
+        else:
+            value = yield from watchers.call(scope, scope.node.action, argument)
+            watchers.after(scope, value)
+    except BaseException as raised:
+        error = policies.signal_in(raised)
+        if scope.children is not None:
+            yield from scope.children.join(error)
+        raise error from error.__cause__
+    if scope.children is not None:
+        yield from scope.children.join(None)
+    return value

@@ -1,0 +1,92 @@
+"""The state as one function is given it, and what the function did to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from operator import is_
+from typing import Any
+
+from stepwell.engine.plan import ROOT, Plan, Shape
+from stepwell.journal.codec import ATOMS
+from stepwell.journal.structure import attributes, clone, same
+
+_NOTHING: Mapping[str, Any] = {}
+
+
+class Draft:
+    """`view` is what the function gets.
+
+    Its values are the state's own wherever that is safe, and edits inside them are the tracker's
+    to find. Where they are copies, `originals` holds what to compare them with.
+    """
+
+    __slots__ = ("given", "originals", "shape", "sizes", "view")
+
+    def __init__(
+        self, plan: Plan, shape: Shape, values: dict[str, Any], remaining: int, private: bool
+    ) -> None:
+        self.shape = shape
+        self.originals = _NOTHING
+        if shape is plan.state and len(values) == len(shape.names) == len(plan.fields):
+            given = values.copy()
+        else:
+            given = {name: values[name] for name in shape.names if name in values}
+        if private:
+            self.originals = {
+                name: value
+                for name, value in given.items()
+                if type(value) not in ATOMS and name not in plan.untracked
+            }
+            given.update({name: clone(value) for name, value in self.originals.items()})
+        for name, compute in shape.managed.items():
+            given[name] = compute(remaining)
+        self.given = given
+        if shape.build is not None:
+            self._build()
+        else:
+            self.view = given.get(ROOT) if ROOT in plan.fields else given.copy()
+        self.sizes = _NOTHING
+        if plan.reducers:
+            given = self.given
+            self.sizes = {n: len(given[n]) for n in plan.reducers if type(given.get(n)) is list}
+
+    def _build(self) -> None:
+        assert self.shape.build is not None
+        raw = self.given
+        self.view = self.shape.build(raw)
+        held, copies = attributes(self.view), {}
+        for name in self.shape.names:
+            value = held.get(name)
+            if type(value) in ATOMS or value is raw.get(name):
+                continue
+            if _is_bare_copy(value, raw.get(name)):
+                held[name] = raw[name]
+            else:
+                copies[name] = clone(value)
+        self.given = held.copy()
+        self.originals = {**self.originals, **copies}
+
+    def assigned(self) -> Mapping[str, Any]:
+        """The keys or attributes of the view that were bound to something else."""
+        given, view = self.given, self.view
+        if self.shape.build is not None:
+            view = attributes(view)
+        elif ROOT in given or type(view) is not dict:
+            return _NOTHING
+        if len(view) == len(given) and all(map(is_, view.values(), given.values())):
+            return _NOTHING
+        return {k: v for k, v in view.items() if k not in given or given[k] is not v}
+
+    def edited(self) -> dict[str, Any]:
+        """The copies that were edited inside."""
+        given = self.given
+        return {n: given[n] for n, old in self.originals.items() if not same(given[n], old)}
+
+
+def _is_bare_copy(copy: Any, original: Any) -> bool:
+    """Validation copies a container even when it leaves every item as it is."""
+    if type(copy) is not type(original) or type(copy) not in (list, dict):
+        return False
+    if len(copy) != len(original) or not all(map(is_, copy, original)):
+        return False
+    return type(copy) is list or all(map(is_, copy.values(), original.values()))

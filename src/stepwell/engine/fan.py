@@ -1,0 +1,150 @@
+"""Running machines side by side, on threads or on an event loop.
+
+Workers take machines from one queue. A worker calls for another only as it begins a machine, so
+machines that wait all overlap, while a thousand quick ones share a few workers.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from stepwell.effects import Effect, Machine, adrive, drive, pool
+from stepwell.engine.call import SIBLING_FAILED
+
+if TYPE_CHECKING:
+    import asyncio
+
+_DEFAULT_THREADS = 32
+
+
+class Fan:
+    """Its machines report through what they do, and must not raise."""
+
+    def __init__(self, limit: int | None, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.loop = loop
+        self.limit = limit or (_DEFAULT_THREADS if loop is None else 1 << 62)
+        self.news: deque[Any] = deque()
+        self._queue: deque[Machine[None]] = deque()
+        self._workers = 0
+        self._is_hiring = False
+        self._is_halted = False
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._changed = threading.Condition(threading.Lock())
+        self._waiter: asyncio.Future[None] | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._workers
+
+    def add(self, machines: Iterable[Machine[None]]) -> None:
+        with self._changed:
+            self._queue.extend(machines)
+            self._hire()
+
+    def tell(self, news: Any) -> None:
+        with self._changed:
+            self.news.append(news)
+            self._wake()
+
+    def halt(self, reason: str | None = SIBLING_FAILED) -> None:
+        """Begin no more machines, and cancel those that can be cancelled."""
+        self._is_halted = True
+        if self.loop is not None:
+            import asyncio
+
+            for task in self._tasks - {asyncio.current_task(self.loop)}:
+                task.cancel(reason)
+
+    def _hire(self) -> None:
+        if self._queue and not self._is_hiring and self._workers < self.limit:
+            self._is_hiring = True
+            self._workers += 1
+            if self.loop is None:
+                pool().submit(self._work)
+            else:
+                self.loop.call_soon_threadsafe(self._start_task)
+
+    def _next(self, is_new: bool) -> Machine[None] | None:
+        with self._changed:
+            if is_new:
+                self._is_hiring = False
+            if self._queue and not self._is_halted:
+                machine = self._queue.popleft()
+                if not self._is_hiring:
+                    self._hire()
+                return machine
+            self._workers -= 1
+            if not self._workers:
+                self._wake()
+            return None
+
+    def _work(self) -> None:
+        machine = self._next(True)
+        while machine is not None:
+            drive(machine)
+            machine = self._next(False)
+
+    def _start_task(self) -> None:
+        assert self.loop is not None
+        self.loop.create_task(self._awork())
+
+    async def _awork(self) -> None:
+        import asyncio
+
+        me = asyncio.current_task()
+        assert me is not None
+        self._tasks.add(me)
+        machine = self._next(True)
+        while machine is not None:
+            await adrive(machine)
+            machine = self._next(False)
+        self._tasks.discard(me)
+
+    def _wake(self) -> None:
+        self._changed.notify_all()
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+class Wait(Effect):
+    """Waits until the fan has news or is idle. With `to_the_end`, only idle will do."""
+
+    def __init__(self, fan: Fan, to_the_end: bool = False) -> None:
+        self.fan, self.to_the_end = fan, to_the_end
+
+    def _is_over(self) -> bool:
+        return self.fan.is_idle or (bool(self.fan.news) and not self.to_the_end)
+
+    def run(self) -> None:
+        with self.fan._changed:
+            self.fan._changed.wait_for(self._is_over)
+
+    async def arun(self) -> None:
+        import asyncio
+
+        while not self._is_over():
+            self.fan._waiter = asyncio.get_running_loop().create_future()
+            await self.fan._waiter
+
+
+class Stop(Wait):
+    """Halts the fan and waits for its machines to unwind, even in a task that is cancelled."""
+
+    def run(self) -> None:
+        self.fan.halt(None)
+        super().run()
+
+    async def arun(self) -> None:
+        import asyncio
+
+        self.fan.halt(None)
+        while not self._is_over():
+            with suppress(asyncio.CancelledError):
+                await super().arun()
+
+    def _is_over(self) -> bool:
+        return self.fan.is_idle

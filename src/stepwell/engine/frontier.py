@@ -1,0 +1,68 @@
+"""What runs next. The work here follows the nodes that ran, never the size of the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from stepwell.engine.plan import Plan
+from stepwell.engine.task import Destination, Task
+
+
+class Frontier:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.tasks: list[Task] = []
+        self.joins: dict[str, list[str]] = {}
+        """The sources that have finished, for each join that still waits."""
+        self.deferred: list[str] = []
+
+    def advance(self, finished: Iterable[Task]) -> None:
+        """Replace the tasks with those that the finished ones lead to."""
+        nodes = self.plan.nodes
+        targets: list[Destination] = []
+        for task in finished:
+            outcome, node = task.outcome, nodes[task.name]
+            assert outcome is not None
+            targets += outcome.goto
+            if outcome.is_handled:
+                continue
+            targets += node.successors
+            targets += outcome.routes or ()
+            for join in node.joins:
+                seen = sorted({*self.joins.get(join.name, ()), task.name})
+                self.joins = {**self.joins, join.name: seen}
+                if join.sources.issubset(seen):
+                    targets.append(join.target)
+        if len(targets) == 1 and not self.joins and not self.deferred:
+            (target,) = targets
+            if type(target) is str:
+                self.tasks = [Task(target)]
+                return
+        self.tasks = []
+        self.add(targets)
+
+    def add(self, targets: Sequence[Destination]) -> None:
+        """Plan more tasks beside those that are planned already."""
+        sent = [task for task in self.tasks if task.send is not None]
+        pulled = {task.name: task for task in self.tasks if task.send is None}
+        for target in targets:
+            if not isinstance(target, str):
+                sent.append(task := Task(target.node))
+                task.send = target
+            elif self.plan.nodes[target].is_deferred and target not in pulled:
+                self.deferred = sorted({*self.deferred, target})
+            elif target not in pulled:
+                pulled[target] = Task(target)
+        if not sent and not pulled:
+            pulled, self.deferred = {name: Task(name) for name in self.deferred}, []
+        if self.joins:
+            self.joins = {n: seen for n, seen in self.joins.items() if self._waits(n, pulled)}
+        self.tasks = [*sent, *(pulled[name] for name in sorted(pulled))]
+        for index, task in enumerate(self.tasks):
+            task.index = index
+
+    def _waits(self, name: str, starting: dict[str, Task]) -> bool:
+        join = self.plan.joins.get(name)
+        return join is not None and not (
+            join.target in starting and join.sources.issubset(self.joins[name])
+        )

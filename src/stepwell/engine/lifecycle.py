@@ -1,0 +1,139 @@
+"""A run from its claim to its release."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from stepwell.checkpoint.address import Address
+from stepwell.checkpoint.heads import Recent
+from stepwell.checkpoint.session import Session
+from stepwell.effects import Machine
+from stepwell.engine import begin
+from stepwell.engine.log import Log
+from stepwell.engine.run import Run
+from stepwell.engine.state import State, pick, with_finished
+from stepwell.errors import ConcurrencyError, GraphDrained, GraphInterrupt, ParentCommand
+from stepwell.journal.changes import diff
+from stepwell.journal.reader import Head
+from stepwell.journal.tracker import Tracker
+
+
+def execute(run: Run, given: Any) -> Machine[Any]:
+    """Run to the end or to a pause, and return the output. A subgraph raises its pause."""
+    span = status = None
+    try:
+        if run.watchers is not None:
+            span = yield from run.watchers.open(run, given)
+        try:
+            if run.settings.saver is None:
+                begin.without_journal(run, given)
+            else:
+                yield from _begin(run, given)
+            status = "failed"
+            yield from run.steps()
+            status = "completed"
+        except GraphInterrupt as pause:
+            status, run.interrupts = "waiting", pause.interrupts
+            if run.events is not None:
+                run.events.paused(pause.interrupts)
+            if run.parent is not None:
+                raise
+        except BaseException as error:
+            if status and isinstance(error, ParentCommand) and run.parent is not None:
+                status = "completed"
+            elif status and (isinstance(error, GraphDrained) or not isinstance(error, Exception)):
+                status, run.is_cancelled = "cancelled", True
+            raise
+        finally:
+            if run.log is not None:
+                yield from close(run, run.log, status)
+            if run.events is not None:
+                run.events.deliver()
+        output = _output(run) if run.wants_output or span else None
+    except BaseException as error:
+        if span is not None:
+            yield span.fail(error)
+        raise
+    if span is not None:
+        yield span.end(output)
+    return output
+
+
+def _begin(run: Run, given: Any) -> Machine[None]:
+    if run.parent is not None:
+        return (yield from begin.nested(run, given))
+    at = Address.of(run.settings.config)
+    if at.ns and (above := run.settings.config["configurable"].get("checkpoint_map")):
+        run.pinned = {**above, at.ns: at.checkpoint_id} if at.checkpoint_id else dict(above)
+    at = Address(at.thread_id, "", run.pinned.get("") if at.ns else at.checkpoint_id)
+    yield from begin.top_level(run, given, at, (yield from claim(run, at)))
+
+
+def claim(run: Run, at: Address) -> Machine[Head | None]:
+    """Take the thread, and load the checkpoint that `at` names into the run's state."""
+    settings, saver = run.settings, run.settings.saver
+    assert saver is not None
+    session = Session(saver.desk, at.thread_id, run.plan.name)
+    run.log = Log(run, session)
+    yield from session.open(settings.waits)
+    recent = saver.heads.get(session.thread)
+    latest = None if recent is None else recent.head
+    if latest is None and session.seq and (settings.expect_head or at == Address(at.thread_id)):
+        latest = yield saver.io(partial(saver.load, Address(at.thread_id), session.thread))
+    found = latest and latest.checkpoint.id
+    if settings.expect_head is not None and found != settings.expect_head:
+        raise ConcurrencyError(
+            f"Thread {at.thread_id!r} has moved: its head is {found}, not {settings.expect_head}. "
+            "Read it again, and decide on what it holds now."
+        )
+    if at != Address(at.thread_id):
+        return (yield saver.io(partial(saver.load, at)))  # type: ignore[no-any-return]
+    if recent is not None and recent.tracker is not None and recent.user is run.plan:
+        run.state, recent.tracker = State(run.plan, recent.tracker), None
+    return latest
+
+
+def close(run: Run, log: Log, status: str | None) -> Machine[None]:
+    session, saver = log.session, run.settings.saver
+    assert saver is not None
+    try:
+        if session.error is None:
+            log.save_last()
+    finally:
+        if run.parent is not None:
+            session.busy.discard(run.ns)
+            if session.is_open and not run.is_its_node:
+                yield from log.flush()
+        elif session.holds_claim:
+            yield from session.close(status)
+    head = log.head
+    if status and not run.ns and session.error is None and head and head.end == session.sealed:
+        tracker = _reusable(run, head) if status in ("completed", "waiting") else None
+        recent = Recent(session.thread.epoch, session.seq, head, tracker, run.plan)
+        run.leaves = partial(saver.heads.put, session.thread_id, recent)
+        if not run.wants_output:
+            run.leaves()
+
+
+def _reusable(run: Run, head: Head) -> Tracker | None:
+    tracker = run.state.tracker
+    if tracker is None or run.plan.untracked or run.state.is_exposed:
+        return None
+    return None if diff(head.tree, tracker.tree) else tracker
+
+
+def _output(run: Run) -> Any:
+    """Once the head is left in the cache, the next run may take the live values. So copy first."""
+    try:
+        if not run.has_output and not run.interrupts:
+            return None
+        keys, state = run.output_keys, run.state
+        if run.interrupts is not None and any(task.is_done for task in run.frontier.tasks):
+            values = with_finished(run.plan, state.export(run.plan.fields), run.frontier.tasks)
+        else:
+            values = state.export(keys) if run.parent is None else state.values
+        return pick(values, run.single_key or keys)
+    finally:
+        if run.leaves is not None:
+            run.leaves()

@@ -1,0 +1,151 @@
+"""A compiled graph, as the engine reads it. Everything that can be resolved ahead of a run is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from stepwell.constants import START
+from stepwell.types import CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
+
+if TYPE_CHECKING:
+    from stepwell.effects import Machine
+    from stepwell.engine.scope import Scope
+
+ROOT = "__root__"
+"""The one field of a state that is a single value, such as a list."""
+
+
+@dataclass(slots=True)
+class Field:
+    name: str
+    reducer: Callable[[Any, Any], Any] | None = None
+    is_batch: bool = False
+    """The reducer takes a list of writes."""
+    is_pure: bool = True
+    """The reducer is known not to edit its arguments."""
+    empty: Callable[[], Any] | None = None
+    default: Callable[[], Any] | None = None
+    is_guarded: bool = True
+    is_ephemeral: bool = False
+    is_untracked: bool = False
+    coerce: Callable[[Any], tuple[Any, Any]] | None = None
+    """Turns a write into what is applied, and what streams show."""
+    novel: Callable[[Any, Any], Any] | None = None
+    """For a reducer that merges by id: the part of a whole value that is not in the old one."""
+
+    def reduces_like(self, other: Field) -> bool:
+        """Two lambdas with the same code count as one, as in two schemas written side by side."""
+        a, b = (getattr(field.reducer, "__code__", None) for field in (self, other))
+        if a is None or b is None or getattr(self.reducer, "__closure__", None):
+            return self.reducer == other.reducer or (self.novel or a) is other.novel is not None
+        return bool((a.co_code, a.co_consts, a.co_names) == (b.co_code, b.co_consts, b.co_names))
+
+
+@dataclass(slots=True)
+class Shape:
+    """A schema: which fields a function is given, and in what."""
+
+    cls: Any
+    names: tuple[str, ...]
+    build: Callable[[dict[str, Any]], Any] | None = None
+    """Makes the dataclass or the model. None for a dict."""
+    check: Callable[[dict[str, Any]], None] | None = None
+    managed: Mapping[str, Callable[[int], Any]] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_root(self) -> bool:
+        return self.names == (ROOT,)
+
+
+@dataclass(slots=True)
+class Action:
+    """User code. `wants` gives each extra parameter and how to get it from the scope."""
+
+    name: str
+    sync: Callable[..., Any] | None
+    coroutine: Callable[..., Any] | None = None
+    wants: Sequence[tuple[str, Callable[[Scope], Any]]] = ()
+    machine: Callable[[Scope, Any], Machine[Any]] | None = None
+    """The same work as a machine, which then needs no thread or task of its own."""
+    source: Any = None
+    is_graph: bool = False
+    """Its output crosses a border, where keys that this graph does not know are left behind."""
+    only_reads: bool = False
+    """It is known not to edit its input."""
+
+
+@dataclass(slots=True)
+class Router:
+    action: Action
+    shape: Shape
+    path_map: Mapping[Any, str] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Join:
+    name: str
+    sources: frozenset[str]
+    target: str
+
+
+@dataclass(slots=True)
+class Node:
+    name: str
+    action: Action
+    shape: Shape
+    position: int = 0
+    successors: tuple[str, ...] = ()
+    routers: tuple[Router, ...] = ()
+    joins: tuple[Join, ...] = ()
+    """Those that wait for this node."""
+    is_deferred: bool = False
+    retries: Sequence[RetryPolicy] = ()
+    cache: CachePolicy | None = None
+    timeout: TimeoutPolicy | None = None
+    handler: Node | None = None
+    metadata: Mapping[str, Any] | None = None
+    trace: TracePolicy | None = None
+    triggers: tuple[str, ...] = ()
+    identity: str | None = None
+    """What tells its function from every other in a cache."""
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.retries) or self.handler is not None
+
+
+@dataclass(slots=True, eq=False)
+class Plan:
+    name: str
+    fields: dict[str, Field]
+    nodes: dict[str, Node]
+    state: Shape
+    input: Shape
+    output: Shape
+    entry: str
+    """The node that is given the input: START, or the function of an entrypoint."""
+    joins: dict[str, Join] = field(default_factory=dict)
+    ignored: frozenset[str] = frozenset()
+    """Keys that may be written to no effect, such as those of managed fields."""
+    only_field: str | None = None
+    """Set if streams and snapshots show this one field in place of a dict."""
+    split: Callable[[Any], list[tuple[str, Any]]] | None = None
+    """Turns an entrypoint's return value into writes."""
+    context_schema: Any = None
+    subgraphs: dict[str, Any] = field(default_factory=dict)
+    """The graph that each node calls, or None, as far as anyone has asked."""
+
+    reducers: dict[str, Field] = field(init=False)
+    ephemeral: tuple[str, ...] = field(init=False)
+    untracked: frozenset[str] = field(init=False)
+    targets: frozenset[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        fields = self.fields.values()
+        self.targets = frozenset(self.nodes) - {START}
+        self.reducers = {f.name: f for f in fields if f.reducer is not None}
+        self.ephemeral = tuple(f.name for f in fields if f.is_ephemeral)
+        self.untracked = frozenset(f.name for f in fields if f.is_untracked)

@@ -1,0 +1,213 @@
+"""The step loop.
+
+Invariants:
+- A step's tasks all see the state of the checkpoint before it. Their updates apply together.
+- Nothing of a step is queued in the journal as a checkpoint until all of it has been checked.
+- What is queued is stored before the next step's tasks start, and before a stream reports it.
+- However a run ends, it stores what has finished and gives up its claim.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from stepwell.constants import START
+from stepwell.effects import Machine
+from stepwell.engine import step as steps
+from stepwell.engine.call import Cancelled
+from stepwell.engine.frontier import Frontier
+from stepwell.engine.log import Log, new_nonce
+from stepwell.engine.plan import Action, Plan
+from stepwell.engine.questions import derived_id
+from stepwell.engine.settings import DEFAULT_RECURSION_LIMIT, Settings
+from stepwell.engine.state import State
+from stepwell.engine.task import Task, in_write_order
+from stepwell.engine.work import perform
+from stepwell.errors import GraphDrained, GraphInterrupt, GraphRecursionError
+from stepwell.journal import records
+from stepwell.journal.codec import Tree
+from stepwell.journal.records import FORMAT, Checkpoint
+from stepwell.types import Interrupt
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from stepwell.engine.events import Events
+    from stepwell.engine.nested import Contribution
+    from stepwell.engine.scope import Scope
+    from stepwell.engine.sink import Sink
+    from stepwell.engine.tracing import Watchers
+
+
+class Run:
+    """One call of one graph. The class attributes are the usual case."""
+
+    ns = ""
+    parent: Scope | None = None
+    """For a subgraph, the task that called it."""
+    parents: dict[str, str] = {}  # noqa: RUF012
+    caller = ""
+    log: Log | None = None
+    events: Events | None = None
+    watchers: Watchers | None = None
+    gate: Sink | None = None
+    contribution: Contribution | None = None
+    pinned: dict[str, str] = {}  # noqa: RUF012
+    """The checkpoints that the caller asked subgraphs to start from, by namespace."""
+    as_action: Callable[[Any], Action | None]
+    loop: asyncio.AbstractEventLoop | None = None
+    """Set under the async driver."""
+    interrupts: Sequence[Interrupt] | None = None
+    """Set if the run has paused."""
+    is_cancelled = False
+    is_resuming = False
+    is_its_node = False
+    """It is all that its parent's task does, so nothing happens between its end and that task's."""
+    has_output = False
+    wants_output = True
+    single_key: str | None = None
+    """Set if the output is this field's value in place of a dict."""
+    leaves: Callable[[], None] | None = None
+    step = -1
+    """The number of the next checkpoint."""
+    stop = 0
+
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        self.plan, self.settings = plan, settings
+        self.state = State(plan)
+        self.frontier = Frontier(plan)
+        self.answers: dict[str, Tree] = {}
+        self.output_keys: Sequence[str] = plan.output.names
+        self.context = copy_context()
+
+    @property
+    def root(self) -> Run:
+        return self if self.parent is None else self.parent.run.root
+
+    def limit_steps(self) -> None:
+        limit = self.settings.config.get("recursion_limit", DEFAULT_RECURSION_LIMIT)
+        if limit < 1:
+            raise ValueError("recursion_limit must be at least 1")
+        self.stop = self.step + limit + 1
+
+    def steps(self) -> Machine[None]:
+        """Run until no task is left. A pause is raised as `GraphInterrupt`."""
+        frontier, settings, log, events = self.frontier, self.settings, self.log, self.events
+        may_pause = not self.is_resuming
+        while True:
+            tasks = frontier.tasks
+            if self.step > self.stop:
+                raise self._too_many_steps()
+            if not tasks:
+                return
+            if not tasks[0].is_applied:
+                if settings.pause_before and may_pause:
+                    _pause_at(settings.pause_before, tasks)
+                if settings.control.drain_reason is not None:
+                    raise GraphDrained(settings.control.drain_reason)
+                if log is not None:
+                    yield from log.flush()
+                if events is not None:
+                    yield from events.step_started(tasks)
+                if self.parent is not None:
+                    self.parent.check()
+                if self.is_cancelled:
+                    raise Cancelled
+            if len(tasks) == 1:
+                try:
+                    yield from perform(self, tasks[0], True)
+                except BaseException as error:
+                    steps.stopped(self, tasks[0], error)
+                    raise
+            else:
+                yield from steps.in_parallel(self, tasks)
+            may_pause = True
+            if self._finish(tasks) or settings.pause_after:
+                _pause_at(settings.pause_after, tasks)
+
+    def _finish(self, tasks: list[Task]) -> bool:
+        """Turn a step whose tasks are done into a checkpoint. Say whether a node asked to pause."""
+        ordered, pauses = in_write_order(tasks), False
+        for task in ordered:
+            assert task.outcome is not None
+            pauses |= task.outcome.pauses
+            if task.outcome.parent:
+                raise steps.to_parent(self, ordered)
+            if not self.has_output:
+                self.has_output = steps.writes_any(task.outcome, self.output_keys)
+        if len(tasks) > 1:
+            steps.apply_together(self, ordered)
+        if self.contribution is not None:
+            self.contribution.note(self.state, ordered)
+        events = self.events
+        staged = 0 if events is None else events.step_ending(tasks)
+        if self.log is None:
+            self.frontier.advance(ordered)
+            self.step += 1
+        else:
+            try:
+                steps.commit(self, self.log, ordered)
+            except BaseException:
+                if events is not None:
+                    events.retract(staged)
+                raise
+        if events is not None:
+            events.step_ended(tasks)
+        return pauses
+
+    def checkpoint(self, source: Any, nodes: list[str]) -> Checkpoint:
+        """Begin the next record."""
+        self.step += 1
+        return Checkpoint(FORMAT, self.step - 1, time.time_ns() // 1000, "", "", 0, source, nodes)
+
+    def _too_many_steps(self) -> GraphRecursionError:
+        limit = self.settings.config.get("recursion_limit", DEFAULT_RECURSION_LIMIT)
+        return GraphRecursionError(
+            f"Recursion limit of {limit} reached without hitting a stop condition. Look for a loop "
+            "that never ends, or raise `recursion_limit` in the config."
+        )
+
+    @cached_property
+    def _nonce(self) -> str:
+        """A subgraph that stores nothing starts over on resume, and must get the same ids again."""
+        return derived_id(self.caller)[19:] if self.caller and not self.log else new_nonce()
+
+    @property
+    def checkpoint_id(self) -> str:
+        log = self.log
+        if log is not None and log.unsaved is None and log.head is not None:
+            return log.head.checkpoint.id
+        return records.checkpoint_id(self.step + 1, self._nonce)
+
+    def task_id(self, task: Task) -> str:
+        return task.id or records.task_id(self.checkpoint_id, task.index)
+
+    def triggers(self, task: Task) -> tuple[str, ...]:
+        if task.name == self.plan.entry:
+            return (START,)
+        return ("__pregel_push",) if task.send else self.plan.nodes[task.name].triggers
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        config = self.settings.config
+        given = config.get("configurable", {})
+        shown = {
+            key: given[key] for key in ("thread_id", "assistant_id", "graph_id") if key in given
+        }
+        if self.ns:
+            shown["checkpoint_ns"] = self.ns
+        return {**shown, **config.get("metadata", {})}
+
+    def previous(self) -> Any:
+        return self.state.export(["previous"]).get("previous") if self.plan.split else None
+
+
+def _pause_at(names: Any, tasks: list[Task]) -> None:
+    for task in tasks:
+        is_named = task.name != START and (names == "*" or task.name in names)
+        if is_named or (task.outcome is not None and task.outcome.pauses):
+            raise GraphInterrupt(())

@@ -1,0 +1,213 @@
+"""A run's values, and how updates change them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from stepwell.engine.plan import Field, Plan
+from stepwell.engine.task import Outcome, Task, in_write_order
+from stepwell.errors import InvalidUpdateError, UnstorableValueError
+from stepwell.journal.changes import diff
+from stepwell.journal.codec import Tree, thaw
+from stepwell.journal.structure import Conflict, clone, merge
+from stepwell.journal.tracker import Tracker
+from stepwell.types import Overwrite
+
+_OVERWRITE = "__overwrite__"
+
+
+class State:
+    """With a tracker, `sync` makes the values safe to store; without one they are never copied."""
+
+    def __init__(self, plan: Plan, tracker: Tracker | None = None) -> None:
+        self.plan, self.tracker = plan, tracker
+        self.values: dict[str, Any] = {} if tracker is None else tracker.values
+        self.is_exposed = False
+        """User code has held the values since the last sync, and may have edited them."""
+        self._ordered = 0
+
+    def fill(self, defaults: bool) -> None:
+        """Start each reducer field that has no value: at its default, or else empty."""
+        for name, field in self.plan.reducers.items():
+            start = (defaults and field.default) or (not field.default and field.empty)
+            if start and name not in self.values:
+                self.values[name] = start()
+
+    def apply(self, outcomes: Sequence[Outcome], ends_step: bool = True) -> None:
+        plan, values = self.plan, self.values
+        if ends_step:
+            for name in plan.ephemeral:
+                values.pop(name, None)
+        if not apply(plan, values, outcomes):
+            self.is_exposed = True
+        if plan.state.check is not None:
+            plan.state.check(values)
+
+    def preview(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+        """The values as `outcomes` would leave them. The state itself stays as it is."""
+        values = self.values.copy()
+        for name in self.plan.ephemeral:
+            values.pop(name, None)
+        for name in impure_writes(self.plan, outcomes) & values.keys():
+            values[name] = clone(values[name])
+        apply(self.plan, values, outcomes, keep=True)
+        return values
+
+    def in_order(self) -> dict[str, Any]:
+        """The values, with their keys in the order of the schema."""
+        values = self.values
+        if len(values) != self._ordered or self.plan.ephemeral:
+            ordered = {name: values[name] for name in self.plan.fields if name in values} | values
+            values.clear()
+            values.update(ordered)
+            self._ordered = len(values)
+        return values
+
+    def sync(self) -> dict[str, Tree]:
+        assert self.tracker is not None
+        self.tracker.sync(self.is_exposed)
+        self.is_exposed = False
+        return self.tracker.tree
+
+    def rewind(self, values: dict[str, Any], tree: dict[str, Tree] | None) -> dict[str, Tree]:
+        """Go back to the start of a step, which had these `values` and this `tree`.
+
+        Return the trees of the fields that had been edited in place since.
+        """
+        self.values.clear()
+        self.values.update(values)
+        self._ordered = 0
+        if tree is None:
+            return {}
+        try:
+            edited = changed_fields(tree, self.sync())
+            if not edited:
+                return {}
+        except UnstorableValueError:
+            edited = {}
+        self.tracker = Tracker(tree, self.plan.untracked)
+        self.values = self.tracker.values
+        self.values.update({name: values[name] for name in self.plan.untracked if name in values})
+        return edited
+
+    def export(self, names: Iterable[str]) -> dict[str, Any]:
+        """Values for the caller, who may do with them as it likes."""
+        values = self.values
+        if self.tracker is None:
+            return {name: values[name] for name in names if name in values}
+        tree = self.tracker.tree
+        return {n: thaw(tree[n]) if n in tree else values[n] for n in names if n in values}
+
+
+def pick(values: dict[str, Any], keys: str | Iterable[str]) -> Any:
+    if isinstance(keys, str):
+        return values.get(keys)
+    return {key: values[key] for key in keys if key in values}
+
+
+def with_finished(plan: Plan, values: dict[str, Any], tasks: list[Task]) -> dict[str, Any]:
+    """`values` with the updates of those tasks that are done, if they can be applied."""
+    outcomes = [t.outcome for t in in_write_order(tasks) if t.is_done and t.outcome is not None]
+    if not outcomes:
+        return values
+    state = State(plan)
+    state.values = values
+    try:
+        return state.preview(outcomes)
+    except Exception:
+        # The run reports this when it gets there. Until then the thread must stay readable.
+        return values
+
+
+def changed_fields(old: dict[str, Tree], new: dict[str, Tree]) -> dict[str, Tree]:
+    return {name: new[name] for change in diff(old, new) if (name := change[1][0]) in new}
+
+
+def impure_writes(plan: Plan, outcomes: Sequence[Outcome]) -> set[str]:
+    reducers = plan.reducers
+    written = (name for outcome in outcomes for name, _ in outcome.writes)
+    return {name for name in written if name in reducers and not reducers[name].is_pure}
+
+
+def unwrap(value: Any) -> tuple[bool, Any]:
+    """Say whether a write is an `Overwrite`, in any of its spellings, and give its value."""
+    if type(value) is dict:
+        if len(value) == 1 and _OVERWRITE in value:
+            return True, value[_OVERWRITE]
+        if len(value) == 2 and value.keys() == {"type", "value"} and value["type"] == _OVERWRITE:
+            return True, value["value"]
+    return (True, value.value) if isinstance(value, Overwrite) else (False, value)
+
+
+def apply(
+    plan: Plan, values: dict[str, Any], outcomes: Sequence[Outcome], keep: bool = False
+) -> bool:
+    """Apply one step's outcomes in order. Return False if a reducer may have edited in place.
+
+    With `keep`, the outcomes will be applied again, so no reducer may get hold of their values.
+    """
+    grouped: dict[str, list[Any]] = {}
+    edits: dict[str, Any] = {}
+    for outcome in outcomes:
+        for name, value in outcome.writes:
+            if name in grouped:
+                grouped[name].append(value)
+            else:
+                grouped[name] = [value]
+        for name, value in outcome.edits.items():
+            edits[name] = _merged(name, values, edits[name], value) if name in edits else value
+    if edits:
+        values.update(clone(edits) if keep else edits)
+    is_pure, fields = True, plan.fields
+    for name, writes in grouped.items():
+        field = fields[name]
+        if field.reducer is not None:
+            is_pure &= field.is_pure
+            _reduce(field, values, clone(writes) if keep and not field.is_pure else writes)
+        elif (len(writes) > 1 or name in edits) and field.is_guarded:
+            raise _collision(name)
+        else:
+            value = writes[-1]
+            values[name] = unwrap(value)[1] if type(value) in (dict, Overwrite) else value
+    return is_pure
+
+
+def _reduce(field: Field, values: dict[str, Any], writes: list[Any]) -> None:
+    name, reducer = field.name, field.reducer
+    assert reducer is not None
+    marked = [unwrap(write) for write in writes if type(write) in (dict, Overwrite)]
+    if overwrites := [value for is_overwrite, value in marked if is_overwrite]:
+        if len(overwrites) > 1:
+            raise InvalidUpdateError(
+                f"At key {name!r}: Can receive only one Overwrite value per super-step."
+            )
+        values[name] = overwrites[0]
+        return
+    if name in values:
+        value = values[name]
+    elif field.empty is not None:
+        value = field.empty()
+    else:
+        value, writes = writes[0], writes[1:]
+    if field.is_batch:
+        value = reducer(value, writes)
+    else:
+        for write in writes:
+            value = reducer(value, write)
+    values[name] = value
+
+
+def _merged(name: str, values: dict[str, Any], first: Any, second: Any) -> Any:
+    base = values.get(name, type(first)() if type(first) in (list, dict, set) else None)
+    try:
+        return merge(base, first, second)
+    except Conflict:
+        raise _collision(name) from None
+
+
+def _collision(name: str) -> InvalidUpdateError:
+    return InvalidUpdateError(
+        f"At key {name!r}: Can receive only one value per step. Give the field a reducer, as in "
+        "Annotated[list, operator.add], and have each node return its part."
+    )

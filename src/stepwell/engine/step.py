@@ -1,0 +1,216 @@
+"""The parts of a step around its tasks: running several, a task that stops, and the commit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from stepwell.constants import START
+from stepwell.effects import Machine
+from stepwell.engine import stored
+from stepwell.engine.fan import Fan, Stop, Wait
+from stepwell.engine.log import Log
+from stepwell.engine.outcome import Updates
+from stepwell.engine.task import Outcome, Task
+from stepwell.engine.work import perform
+from stepwell.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, UnstorableValueError
+from stepwell.types import Command, Send
+
+if TYPE_CHECKING:
+    from stepwell.engine.run import Run
+
+
+def in_parallel(run: Run, tasks: list[Task]) -> Machine[None]:
+    """Do the tasks that are not done. Each is recorded as it finishes, by its own worker."""
+    left = {task for task in tasks if not task.is_done}
+    running = left.copy()
+    fan = Fan(run.settings.config.get("max_concurrency"), run.loop)
+    errors: list[BaseException] = []
+    log, events = run.log, run.events
+
+    def do(task: Task) -> Machine[None]:
+        try:
+            yield from perform(run, task, False)
+            # The last one goes into the checkpoint, which is written next anyway.
+            if log is not None and len(left) > 1:
+                _save(log, task)
+                yield from log.flush()
+            left.discard(task)
+            running.discard(task)
+            if events is not None and left:
+                events.task_ended(task)
+        except BaseException as error:
+            running.discard(task)
+            errors.append(error)
+            if not isinstance(error, GraphBubbleUp):
+                fan.halt()
+            try:
+                stopped(run, task, error)
+                if log is not None:
+                    yield from log.flush()
+            except BaseException as further:
+                errors.append(further)
+        if events is not None:
+            fan.tell(task)
+
+    run.state.in_order()
+    fan.add([do(task) for task in tasks if task in left])
+    try:
+        while not fan.is_idle:
+            yield Wait(fan)
+            fan.news.clear()
+            # News of the last task waits for the commit, or for the release after a pause.
+            if events is not None and (ready := len(events.staged)) and running:
+                yield from events.publish(ready)
+    except BaseException:
+        run.is_cancelled = True
+        yield Stop(fan)
+        raise
+    finally:
+        if log is not None and (errors or run.is_cancelled):
+            _save_finished(log, tasks)
+    if errors:
+        raise _most_telling(errors, tasks)
+
+
+def _save(log: Log, task: Task) -> None:
+    try:
+        log.finished(task)
+    except UnstorableValueError:
+        task.outcome = None
+        raise
+
+
+def _save_finished(log: Log, tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        if task.is_done and not task.is_saved and log.session.error is None:
+            _save(log, task)
+
+
+def _most_telling(errors: list[BaseException], tasks: list[Task]) -> BaseException:
+    """The first real failure; else a drain; else one pause with every open question."""
+    for error in errors:
+        if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+            return error
+    for error in errors:
+        if not isinstance(error, GraphInterrupt):
+            return error
+    return GraphInterrupt([q for task in tasks if not task.is_done for q in task.questions])
+
+
+def stopped(run: Run, task: Task, error: BaseException) -> None:
+    """Queue what there is to say about a task that did not get to its end."""
+    log = run.log if run.log is not None and run.log.session.error is None else None
+    is_failure = isinstance(error, Exception) and not isinstance(error, GraphBubbleUp)
+    if log is not None and task.outcome is not None and not task.is_saved:
+        # If it cannot be kept the task will run again, and meet this error by itself.
+        with suppress(UnstorableValueError):
+            _save(log, task)
+    if isinstance(error, GraphInterrupt):
+        task.questions, task.is_paused = error.interrupts, True
+        if not task.is_handling:
+            task.error = None
+        if log is not None:
+            log.note(stored.asked(task))
+    elif is_failure:
+        note_failure(run, task, error)
+    if run.events is not None and (is_failure or isinstance(error, GraphInterrupt)):
+        run.events.task_stopped(task, error)
+
+
+def note_failure(run: Run, task: Task, error: BaseException) -> None:
+    thread = f" of thread {run.log.session.thread_id!r}" if run.log else ""
+    error.add_note(
+        f"During task with name '{task.name}' and id '{run.task_id(task)}', "
+        f"in step {run.step}{thread}"
+    )
+    if run.log is not None and run.log.session.error is None:
+        note = stored.failed(task, error)
+        note.handling = False
+        run.log.note(note)
+    if not task.is_handling:
+        task.error = error
+
+
+def writes_any(outcome: Outcome, names: Sequence[str]) -> bool:
+    for name, _ in outcome.shown:
+        if name in names:
+            return True
+    return any(name in names for name in outcome.edits)
+
+
+def apply_together(run: Run, tasks: list[Task]) -> None:
+    """If that fails, a task whose update is bad even alone is made to run again on resume."""
+    state = run.state
+    values, tree = state.values.copy(), None if state.tracker is None else state.tracker.tree
+    try:
+        state.apply([task.outcome for task in tasks if task.outcome is not None])
+    except Exception:
+        state.rewind(values, tree)
+        if run.log is not None:
+            for task in tasks:
+                _reject_if_bad(run, task)
+            _save_finished(run.log, tasks)
+        raise
+
+
+def _reject_if_bad(run: Run, task: Task) -> None:
+    assert task.outcome is not None
+    try:
+        values = run.state.preview([task.outcome])
+        if run.plan.state.check is not None:
+            run.plan.state.check(values)
+    except Exception as error:
+        task.outcome = None
+        note_failure(run, task, error)
+
+
+def commit(run: Run, log: Log, tasks: list[Task]) -> None:
+    """Queue the checkpoint of a step whose updates have been applied."""
+    frontier, step = run.frontier, run.step
+    before = frontier.tasks, frontier.joins, frontier.deferred
+    try:
+        if len(tasks) == 1:
+            record = run.checkpoint("loop", [tasks[0].ran_as])
+        else:
+            record = run.checkpoint("loop", list(dict.fromkeys(task.ran_as for task in tasks)))
+        record.results = log.results(tasks)
+        record.routes = routes_taken(tasks)
+        tree = run.state.sync()
+        frontier.advance(tasks)
+        log.commit(record, tree)
+    except UnstorableValueError as error:
+        frontier.tasks, frontier.joins, frontier.deferred = before
+        run.step, run.state.tracker = step, None
+        for task in tasks:
+            if not task.is_saved and task.name != START:
+                task.outcome = None
+                note_failure(run, task, error)
+        raise
+    run.answers.clear()
+
+
+def routes_taken(tasks: list[Task]) -> dict[str, list[str]]:
+    routes: dict[str, list[str]] = {}
+    for task in tasks:
+        if task.outcome is not None and task.outcome.routes:
+            names = routes.setdefault(task.name, [])
+            for target in task.outcome.routes:
+                name = target if isinstance(target, str) else target.node
+                if name not in names:
+                    names.append(name)
+    return routes
+
+
+def to_parent(run: Run, tasks: list[Task]) -> BaseException:
+    """One command with all that this step's tasks have told the parent graph."""
+    commands = [one for task in tasks if task.outcome for one in task.outcome.parent]
+    if run.log is not None and run.parent is not None:
+        _save_finished(run.log, tasks)
+    if len(commands) == 1:
+        return ParentCommand(commands[0])
+    goto: list[Any] = []
+    for command in commands:
+        goto += [command.goto] if isinstance(command.goto, str | Send) else command.goto
+    return ParentCommand(Command(update=Updates([one.update for one in commands]), goto=goto))

@@ -1,0 +1,218 @@
+"""Tasks and outcomes as records, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import UNSET
+
+from stepwell.engine.plan import Plan
+from stepwell.engine.state import unwrap
+from stepwell.engine.task import Destination, Outcome, Task, Write
+from stepwell.journal import lookup, records
+from stepwell.journal.changes import SHORT_TEXT, equal
+from stepwell.journal.codec import ATOMS, Refused, Tree, freeze, freeze_at, thaw
+from stepwell.journal.reader import Head
+from stepwell.journal.records import FORMAT, Note, Planned, Question, Result, Target, Written
+from stepwell.journal.writes import pack, unpack
+from stepwell.types import Interrupt, Overwrite, Send
+
+State = dict[str, Tree]
+
+
+class Planner:
+    """Stores sends. Many often carry the same large field of the state, which is not repeated."""
+
+    def __init__(self, plan: Plan, state: State) -> None:
+        self._untracked, self._state = plan.untracked, state
+        self._trees: dict[tuple[str, int], Tree] = {}
+
+    def target(self, target: Destination) -> Target:
+        if isinstance(target, str):
+            return target
+        where, arg = f"the input sent to {target.node!r}", target.arg
+        planned = Planned(target.node, timeout=target.timeout and freeze(target.timeout))
+        if type(arg) is dict and not (arg.keys().isdisjoint(self._state) and not self._untracked):
+            planned.shared = [key for key, value in arg.items() if self._is_shared(key, value)]
+            arg = {k: None if k in planned.shared else v for k, v in arg.items()}
+            arg = {key: value for key, value in arg.items() if key not in self._untracked}
+        planned.arg = freeze_at(where, arg)
+        return planned
+
+    def _is_shared(self, key: Any, value: Any) -> bool:
+        is_small = type(value) in ATOMS and not (type(value) is str and len(value) > SHORT_TEXT)
+        if is_small or key not in self._state:
+            return False
+        if (key, id(value)) not in self._trees:
+            tree = freeze_at(f"the key {key!r} of a Send", value)
+            self._trees[key, id(value)] = equal(tree, self._state[key])
+        return bool(self._trees[key, id(value)])
+
+
+def argument(planned: Planned, state: State) -> Any:
+    arg = thaw(planned.arg)
+    for key in planned.shared:
+        arg[key] = thaw(state[key])
+    return arg
+
+
+def destination(target: Target, state: State) -> Destination:
+    if isinstance(target, str) or target.arg is UNSET:
+        return target if isinstance(target, str) else target.node
+    return Send(target.node, argument(target, state), timeout=thaw(target.timeout))
+
+
+def written(plan: Plan, writes: Sequence[Write], state: State) -> list[Written]:
+    packed = []
+    for name, value in writes:
+        if name not in plan.untracked:
+            is_overwrite, bare = unwrap(value)
+            packed.append(pack(name, freeze_at(f"the field {name!r}", bare), state, is_overwrite))
+    return packed
+
+
+def writes_of(stored: Sequence[Written], state: State) -> list[Write]:
+    values = ((one, thaw(unpack(one, state))) for one in stored)
+    return [(one.field, Overwrite(value) if one.overwrite else value) for one, value in values]
+
+
+def result(plan: Plan, index: int, outcome: Outcome, state: State) -> Result:
+    stored = Result(index, written(plan, outcome.writes, state))
+    if outcome.edits:
+        stored.edits = written(plan, list(outcome.edits.items()), state)
+    if outcome.goto or outcome.routes != ():
+        target = Planner(plan, state).target
+        stored.goto = list(map(target, outcome.goto))
+        stored.routes = None if outcome.routes is None else list(map(target, outcome.routes))
+    if outcome.parent:
+        stored.parent = [freeze_at("a Command to the parent", one) for one in outcome.parent]
+    stored.handled, stored.pauses = outcome.is_handled, outcome.pauses
+    return stored
+
+
+def outcome_of(stored: Result, state: State) -> Outcome:
+    outcome = Outcome(writes_of(stored.writes, state))
+    outcome.edits = dict(writes_of(stored.edits, state))
+    outcome.goto = [destination(target, state) for target in stored.goto]
+    if stored.routes is not None:
+        outcome.routes = [destination(target, state) for target in stored.routes]
+    outcome.parent = [thaw(command) for command in stored.parent]
+    outcome.is_handled, outcome.pauses = stored.handled, stored.pauses
+    return outcome
+
+
+def failed(task: Task, error: BaseException) -> records.Failed:
+    try:
+        args = freeze(list(error.args))
+    except Refused:
+        args = [freeze(str(error))]
+    text = repr(error).encode(errors="replace").decode()
+    keeps = task.outcome is not None
+    return records.Failed(
+        FORMAT, task.index, text, lookup.tag(type(error)), args, task.is_handling, keeps
+    )
+
+
+def _error_of(note: records.Failed) -> BaseException:
+    """The error for a handler that runs in another process. No code of its class is called."""
+    cls = lookup.find(note.cls)
+    try:
+        if cls is not None and issubclass(cls, Exception):
+            error = Exception.__new__(cls) if not issubclass(cls, OSError) else OSError.__new__(cls)
+            error.args = tuple(thaw(note.args))
+            return error
+    except TypeError:
+        pass
+    return Exception(note.error)
+
+
+def asked(task: Task) -> records.Asked:
+    questions = [
+        Question(q.id, freeze_at("a question", q.value), freeze_at("a schema", q.response_schema))
+        for q in task.questions
+    ]
+    return records.Asked(FORMAT, task.index, questions)
+
+
+def notes_about(plan: Plan, task: Task, state: State) -> Iterator[Note]:
+    """All that must be said again when a task is carried over to a new checkpoint."""
+    for key, value in (task.calls or {}).items():
+        yield records.Called(FORMAT, task.index, key, value)
+    if task.error is not None:
+        yield failed(task, task.error)
+    if task.questions or task.is_paused:
+        yield asked(task)
+    if task.outcome is not None:
+        yield records.Finished(FORMAT, result(plan, task.index, task.outcome, state))
+
+
+@dataclass
+class Pending:
+    """The step after a checkpoint, as far as it has come."""
+
+    tasks: list[Task]
+    answers: dict[str, Tree] = field(default_factory=dict)
+    edits: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def open_questions(self) -> list[Interrupt]:
+        waiting = (task for task in self.tasks if not task.is_done)
+        return [q for task in waiting for q in task.questions if q.id not in self.answers]
+
+
+def steered(head: Head) -> dict[str, Any]:
+    """The values that `Command(update=...)` has set since the checkpoint."""
+    notes = [note for note in head.notes if isinstance(note, records.Steered)]
+    return {name: value for note in notes for name, value in writes_of(note.edits, head.tree)}
+
+
+def pending(head: Head, with_notes: bool = True) -> Pending:
+    found = Pending([], {}, steered(head) if with_notes else {})
+    add_tasks(found.tasks, head, head.checkpoint.next)
+    for note in head.notes if with_notes else ():
+        if isinstance(note, records.Answered):
+            found.answers.update(note.answers)
+        elif isinstance(note, records.Reopened):
+            found.answers.pop(note.question, None)
+        elif isinstance(note, records.Steered):
+            add_tasks(found.tasks, head, note.goto)
+        elif isinstance(note, records.Finished):
+            task = found.tasks[note.result.task]
+            task.outcome, task.is_saved = outcome_of(note.result, head.tree), True
+            if task.is_done and not task.outcome.is_handled:
+                task.error = task.stored_error = None
+        else:
+            _take_note(found.tasks[note.task], note)
+    return found
+
+
+def add_tasks(tasks: list[Task], head: Head, targets: Sequence[Target]) -> None:
+    for target in targets:
+        task = Task(target if isinstance(target, str) else target.node, len(tasks))
+        task.is_new = False
+        if not isinstance(target, str):
+            task.id = target.id
+            if isinstance(send := destination(target, head.tree), Send):
+                task.send, task.planned = send, target
+        tasks.append(task)
+
+
+def _take_note(task: Task, note: records.Failed | records.Asked | records.Called) -> None:
+    if isinstance(note, records.Called):
+        task.calls = task.calls or {}
+        task.calls[note.key] = note.value
+    elif isinstance(note, records.Asked):
+        task.is_paused = True
+        task.questions = [
+            Interrupt(thaw(q.value), q.id, response_schema=thaw(q.schema)) for q in note.questions
+        ]
+        if not task.is_handling:
+            task.error = task.stored_error = None
+    else:
+        task.stored_error = note.error
+        if not task.is_handling or note.handling:
+            task.error, task.is_handling = _error_of(note), note.handling
+        if not note.keeps_result:
+            task.outcome, task.is_saved = None, False

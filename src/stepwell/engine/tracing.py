@@ -1,0 +1,237 @@
+"""LangChain's callbacks: spans for graphs, nodes and routers, and the streams fed by callbacks.
+
+This is imported only by a run that has callbacks, tracing, or a `messages` or `tools` stream.
+"""
+
+from __future__ import annotations
+
+import inspect
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler, CallbackManager
+from langchain_core.messages import BaseMessage
+from langchain_core.tracers._streaming import _StreamingCallbackHandler
+
+from stepwell.constants import TAG_NOSTREAM
+from stepwell.current import CURRENT
+from stepwell.effects import Effect, Machine
+from stepwell.engine.call import Call
+from stepwell.engine.plan import Action
+from stepwell.engine.scope import Scope
+from stepwell.engine.sink import Sink
+from stepwell.journal.structure import attributes, clone, is_record
+from stepwell.types import Command
+
+if TYPE_CHECKING:
+    from stepwell.engine.run import Run
+
+
+class _Notify(Effect):
+    """Calls a method that LangChain's sync and async managers both have."""
+
+    def __init__(self, call: Callable[[Any], Any]) -> None:
+        self.call = call
+
+    def run(self) -> Any:
+        return self.call(CallbackManager)
+
+    async def arun(self) -> Any:
+        result = self.call(AsyncCallbackManager)
+        return await result if inspect.isawaitable(result) else result
+
+
+class Span:
+    def __init__(self, manager: Any, process: Callable[[Any], Any] | None, streams: bool) -> None:
+        self.manager, self.process, self.streams = manager, process, streams
+
+    def end(self, output: Any) -> Effect:
+        output = self.process(output) if self.process else output
+        for handler in self.manager.handlers if self.streams else ():
+            if isinstance(handler, _StreamingCallbackHandler):
+                list(handler.tap_output_iter(self.manager.run_id, iter([output])))
+        return _Notify(lambda _: self.manager.on_chain_end(output))
+
+    def fail(self, error: BaseException) -> Effect:
+        return _Notify(lambda _: self.manager.on_chain_error(error))
+
+
+def _start(config: Mapping[str, Any], name: str, given: Any, tags: list[str]) -> Effect:
+    def start(managers: Any) -> Any:
+        manager = managers.configure(
+            config.get("callbacks"),
+            inheritable_tags=config.get("tags"),
+            local_tags=tags,
+            inheritable_metadata=config.get("metadata"),
+        )
+        return manager.on_chain_start(None, given, name=name, run_id=config.get("run_id"))
+
+    return _Notify(start)
+
+
+class Watchers:
+    def __init__(self, is_traced: bool, sinks: Sequence[Sink]) -> None:
+        self.is_traced = is_traced
+        self.message_sinks = [sink for sink in sinks if "messages" in sink.modes]
+
+    def open(self, run: Run, given: Any) -> Machine[Span | None]:
+        if not self.is_traced:
+            return None
+        config = {**run.settings.config, "metadata": run.metadata}
+        manager = yield _start(config, config.get("run_name") or run.plan.name, given, [])
+        run.settings.config = {**run.settings.config, "callbacks": manager.get_child()}
+        return Span(manager, None, streams=False)
+
+    def before(self, scope: Scope, given: Any) -> Machine[Span | None]:
+        for sink in self.message_sinks:
+            sink.seen_messages.update(m.id for m in _messages_in(given) if m.id is not None)
+        if not self.is_traced:
+            return None
+        policy = scope.node.trace
+        shown = policy.process_inputs(given) if policy and policy.process_inputs else given
+        manager = yield _start(
+            scope.config, scope.node.name, shown, [f"graph:step:{scope.run.step}"]
+        )
+        scope.callbacks = manager.get_child()
+        return Span(manager, policy.process_outputs if policy else None, streams=True)
+
+    def after(self, scope: Scope, returned: Any) -> None:
+        """Messages that a node returns go to the stream too, unless they have been there."""
+        events = scope.run.events
+        for message in _messages_in(returned) if self.message_sinks else ():
+            message.id = message.id or str(uuid.uuid4())
+            for sink in self.message_sinks:
+                if events is not None and message.id not in sink.seen_messages:
+                    sink.seen_messages.add(message.id)
+                    chunk = sink.shape("messages", events.ns, (clone(message), {**scope.metadata}))
+                    sink.put(chunk) if scope.parent else events.staged.append((sink, chunk))
+
+    def call(self, scope: Scope, action: Action, argument: Any) -> Machine[Any]:
+        """Call a router or a `@task` in a span of its own."""
+        if not self.is_traced:
+            return (yield Call(scope, action, argument))
+        manager = yield _start(scope.config, action.name, argument, [])
+        span, outer = Span(manager, None, streams=False), scope.callbacks
+        scope.callbacks = manager.get_child()
+        try:
+            result = yield Call(scope, action, argument)
+        except BaseException as error:
+            yield span.fail(error)
+            raise
+        finally:
+            scope.callbacks = outer
+        yield span.end(result)
+        return result
+
+
+def _messages_in(value: Any, depth: int = 0) -> Iterator[BaseMessage]:
+    """The messages of a state or an update: fields that are one, or are a list of them."""
+    if isinstance(value, BaseMessage):
+        yield value
+    elif isinstance(value, Command):
+        yield from _messages_in(value.update)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            if isinstance(item, BaseMessage):
+                yield item
+            elif not depth and isinstance(item, Command | dict):
+                yield from _messages_in(item)
+    elif not depth and (isinstance(value, dict) or is_record(type(value))):
+        for field in (value if isinstance(value, dict) else attributes(value)).values():
+            yield from _messages_in(field, 1)
+
+
+class OwnHandler(BaseCallbackHandler):
+    """A handler that serves Stepwell itself, and so is no reason to make spans."""
+
+    run_inline = True
+    is_stepwells = True
+
+
+class _Feed(OwnHandler):
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
+        self.calls: dict[uuid.UUID, tuple[Callable[[Any], Any], Any]] = {}
+
+    def _listen(self, mode: str, run_id: uuid.UUID, metadata: Any, about: Any) -> bool:
+        """Follow a call if it is made in a graph that the sink hears."""
+        scope, sink = CURRENT.get(), self.sink
+        if not isinstance(scope, Scope) or scope.run.events is None:
+            return False
+        ns, theirs = scope.run.events.ns, (metadata or {}).get("langgraph_checkpoint_ns", scope.ns)
+        is_in_foreign_graph = theirs != scope.ns
+        if sink not in scope.run.events.sinks or (is_in_foreign_graph and not sink.subgraphs):
+            return False
+        ns = tuple(scope.ns.split("|")) if is_in_foreign_graph else ns
+        self.calls[run_id] = partial(sink.shape, mode, ns), about
+        return True
+
+
+class MessageFeed(_Feed, _StreamingCallbackHandler[Any]):
+    """Its second base is what makes a chat model stream when it is invoked."""
+
+    def tap_output_iter(self, run_id: uuid.UUID, output: Iterator[Any]) -> Iterator[Any]:
+        return output
+
+    def tap_output_aiter(self, run_id: uuid.UUID, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        return output
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **call: Any) -> None:
+        tags = [tag for tag in call.get("tags") or () if not tag.startswith("seq:step")]
+        metadata = {**(call.get("metadata") or {}), **({"tags": tags} if tags else {})}
+        if TAG_NOSTREAM not in tags:
+            self._listen("messages", call["run_id"], metadata, metadata)
+
+    def on_llm_new_token(self, token: Any, **call: Any) -> None:
+        if (message := getattr(call.get("chunk"), "message", None)) is not None:
+            self._put(call["run_id"], message)
+
+    def on_llm_end(self, response: Any, **call: Any) -> None:
+        for generation in response.generations[0][:1] if response.generations else ():
+            message = getattr(generation, "message", None)
+            if message is not None and message.id not in self.sink.seen_messages:
+                self._put(call["run_id"], clone(message))
+        self.calls.pop(call["run_id"], None)
+
+    def on_llm_error(self, error: BaseException, **call: Any) -> None:
+        self.calls.pop(call["run_id"], None)
+
+    def _put(self, run_id: uuid.UUID, message: BaseMessage) -> None:
+        if run_id in self.calls:
+            shape, metadata = self.calls[run_id]
+            self.sink.seen_messages.add(message.id or "")
+            self.sink.put(shape((message, metadata)))
+
+
+class ToolFeed(_Feed):
+    def on_tool_start(self, serialized: Any, input_str: str, **call: Any) -> None:
+        call_id = call.get("tool_call_id") or str(call["run_id"])
+        if TAG_NOSTREAM not in (call.get("tags") or ()) and (
+            self._listen("tools", call["run_id"], call.get("metadata"), call_id)
+        ):
+            name = (serialized or {}).get("name") or call.get("name")
+            self._put(call["run_id"], "tool-started", tool_name=name, input=call.get("inputs"))
+
+    def on_tool_end(self, output: Any, **call: Any) -> None:
+        self._put(call["run_id"], "tool-finished", output=clone(output))
+        self.calls.pop(call["run_id"], None)
+
+    def on_tool_error(self, error: BaseException, **call: Any) -> None:
+        self._put(call["run_id"], "tool-error", message=str(error))
+        self.calls.pop(call["run_id"], None)
+
+    def _put(self, run_id: uuid.UUID, event: str, **details: Any) -> None:
+        if run_id in self.calls:
+            shape, call_id = self.calls[run_id]
+            self.sink.put(shape({"event": event, "tool_call_id": call_id, **details}))
+
+
+class Pulse(OwnHandler):
+    """Takes any activity of a model, a tool or a chain as a sign that a node is not idle."""
+
+    def __init__(self, beat: Callable[[], None]) -> None:
+        for name in dir(BaseCallbackHandler):
+            if name.startswith("on_"):
+                setattr(self, name, lambda *_, **__: beat())

@@ -1,0 +1,239 @@
+"""From the arguments of a call to a run that is ready to start."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_args
+
+from stepwell.checkpoint.address import Config, as_config
+from stepwell.config import ambient_config
+from stepwell.constants import INTERRUPT
+from stepwell.current import CURRENT
+from stepwell.engine import nested
+from stepwell.engine.events import Events
+from stepwell.engine.outcome import suggest
+from stepwell.engine.plan import Plan, Shape
+from stepwell.engine.run import Run
+from stepwell.engine.scope import BY_NAMESPACE, Scope
+from stepwell.engine.settings import Settings, join_callbacks, merge_configs
+from stepwell.engine.sink import Printer, Sink
+from stepwell.graph.actions import returned_action
+from stepwell.journal.structure import is_record
+from stepwell.runtime import RunControl
+from stepwell.types import Durability, StreamMode
+
+if TYPE_CHECKING:
+    from stepwell.graph.compiled import AnyGraph
+
+_MODES = frozenset(get_args(StreamMode))
+_LIVE_MODES = frozenset({"custom", "messages", "tools"})
+_ADDRESS_KEYS = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
+_TRACING = any(
+    os.environ.get(f"{prefix}_TRACING{suffix}", "").lower() == "true"
+    for prefix in ("LANGSMITH", "LANGCHAIN")
+    for suffix in ("", "_V2")
+)
+
+Run.as_action = staticmethod(returned_action)
+
+
+def prepare(
+    graph: AnyGraph,
+    given: Any,
+    config: Config | None,
+    options: Mapping[str, Any],
+    sinks: Sequence[Sink] = (),
+    scope: Scope | None = None,
+) -> Run:
+    """`scope` is given if the graph is itself a node. Otherwise a calling task is looked for."""
+    settings, passed = Settings(), as_config(config)
+    ambient: Any = scope.config if scope is not None else ambient_config()
+    scope = scope or _calling_scope(graph, passed)
+    if scope is None and ambient:
+        inherited = {
+            k: v for k, v in ambient.get("configurable", {}).items() if k not in _ADDRESS_KEYS
+        }
+        ambient = {**ambient, "configurable": inherited} if CURRENT.get() else ambient
+    settings.config = merge_configs(ambient, graph.config, passed)
+    _inherit(settings, graph, scope)
+    if options:
+        _take_options(settings, graph.plan, options)
+    run = Run(graph.plan, settings)
+    run.single_key = graph.plan.only_field
+    if (keys := options.get("output_keys")) is not None:
+        run.single_key, run.output_keys = (keys, [keys]) if isinstance(keys, str) else (None, keys)
+    if scope is not None:
+        nested.attach(run, scope, given)
+    above = scope.run.events if scope is not None else None
+    if graph.debug or options.get("debug") or options.get("print_mode"):
+        sinks = [*sinks, _printer(options)]
+    heard = [sink for sink in above.sinks if sink.subgraphs] if above else []
+    if sinks or heard:
+        run.events = Events(run, sinks, heard)
+        run.gate = next((sink for sink in sinks if sink.is_live), run.gate)
+    _watch(run, sinks)
+    return run
+
+
+def prepare_edit(
+    top: AnyGraph, plan: Plan, saver: Any, config: Mapping[str, Any], options: Mapping[str, Any]
+) -> Run:
+    settings = Settings()
+    settings.config, settings.saver, settings.store = config, saver, top.store
+    settings.control = RunControl()
+    _take_options(settings, plan, options)
+    return Run(plan, settings)
+
+
+def _calling_scope(graph: AnyGraph, passed: Mapping[str, Any]) -> Scope | None:
+    given = passed.get("configurable") or {}
+    scope = CURRENT.get() or (
+        BY_NAMESPACE.get(given["checkpoint_ns"]) if "checkpoint_ns" in given else None
+    )
+    if not isinstance(scope, Scope) or (scope.task.is_done and CURRENT.get() is None):
+        return None
+    if "thread_id" in given:
+        # A call that names a thread of its own is a run of its own.
+        theirs = scope.run.settings.config.get("configurable", {}).get("thread_id")
+        has_own_saver = graph.checkpointer not in (None, True, False)
+        is_elsewhere = has_own_saver and graph.checkpointer is not scope.run.settings.saver
+        if has_own_saver and (
+            given["thread_id"] != theirs or (is_elsewhere and "checkpoint_ns" not in given)
+        ):
+            return None
+    return scope
+
+
+def _inherit(settings: Settings, graph: AnyGraph, scope: Scope | None) -> None:
+    saver = graph.checkpointer
+    settings.store, settings.cache = graph.store, graph.cache
+    settings.pause_before, settings.pause_after = (
+        graph.interrupt_before_nodes,
+        graph.interrupt_after_nodes,
+    )
+    if scope is None:
+        if saver is True:
+            raise RuntimeError("checkpointer=True cannot be used for root graphs. Give it a saver.")
+        settings.saver, settings.control = saver or None, RunControl()
+        return
+    above = scope.run.settings
+    settings.saver = None if saver is False else above.saver
+    settings.is_persistent = saver is True
+    settings.store = graph.store if above.store is None else above.store
+    settings.cache = graph.cache if above.cache is None else above.cache
+    settings.context, settings.control = above.context, above.control
+    settings.durability, settings.actor = above.durability, above.actor
+
+
+def _take_options(settings: Settings, plan: Plan, options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        if value is None:
+            continue
+        if name == "context":
+            schema = plan.context_schema
+            is_raw = isinstance(value, dict) and isinstance(schema, type) and is_record(schema)
+            settings.context = schema(**value) if is_raw else value
+        elif name in ("interrupt_before", "interrupt_after"):
+            for node in () if value == "*" else value:
+                if node not in plan.targets:
+                    fix = suggest(node, plan.targets, "Name nodes of the graph, in a list.")
+                    raise ValueError(f"Interrupt node `{node}` not found. {fix}")
+            setattr(
+                settings,
+                name.replace("interrupt", "pause"),
+                value or getattr(settings, name.replace("interrupt", "pause")),
+            )
+        elif name == "durability":
+            settings.durability = _one_of(name, value, get_args(Durability))
+        elif name == "on_busy":
+            settings.waits = _one_of(name, value, ("raise", "wait")) == "wait"
+        elif name in ("control", "actor", "expect_head"):
+            setattr(settings, name, value)
+        elif name == "version":
+            _one_of(name, value, ("v1", "v2"))
+
+
+def _one_of(name: str, value: str, allowed: Sequence[str]) -> str:
+    if value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+    return value
+
+
+def _watch(run: Run, sinks: Sequence[Sink]) -> None:
+    config = run.settings.config
+    callbacks = config.get("callbacks")
+    handlers = getattr(callbacks, "handlers", callbacks) or ()
+    is_traced = any(not hasattr(handler, "is_stepwells") for handler in handlers) or _is_tracing()
+    if not is_traced and (run.events is None or run.events.modes.isdisjoint(("messages", "tools"))):
+        return
+    from stepwell.engine import tracing
+
+    feeds = {"messages": tracing.MessageFeed, "tools": tracing.ToolFeed}
+    if added := [
+        feed(sink) for sink in sinks for mode, feed in feeds.items() if mode in sink.modes
+    ]:
+        run.settings.config = {**config, "callbacks": join_callbacks(callbacks, added)}
+    run.watchers = tracing.Watchers(is_traced, run.events.sinks if run.events else ())
+
+
+def _is_tracing() -> bool:
+    module = sys.modules.get("langchain_core.tracers.context")
+    return _TRACING if module is None else bool(module._tracing_v2_is_enabled())
+
+
+def _modes(given: Any) -> frozenset[str]:
+    modes = frozenset([given] if isinstance(given, str) else given)
+    for mode in modes - _MODES:
+        _one_of("stream_mode", mode, sorted(_MODES))
+    return modes
+
+
+def open_sink(graph: AnyGraph, options: Mapping[str, Any]) -> Sink:
+    asked = options.get("stream_mode") or graph.stream_mode
+    modes, subgraphs = _modes(asked), bool(options.get("subgraphs"))
+    shape: Callable[[str, tuple[str, ...], Any], Any]
+    if options.get("version") == "v2":
+        shape = partial(_part, graph.plan.state)
+    elif isinstance(asked, str):
+        shape = (lambda _, ns, data: (ns, data)) if subgraphs else (lambda _, __, data: data)
+    else:
+        shape = (
+            (lambda mode, ns, data: (ns, mode, data))
+            if subgraphs
+            else (lambda mode, _, data: (mode, data))
+        )
+    is_live = subgraphs or not modes.isdisjoint(_LIVE_MODES) or graph.plan.split is not None
+    return Sink(modes, shape, options.get("output_keys"), subgraphs, is_live)
+
+
+def _part(shape: Shape, mode: str, ns: tuple[str, ...], data: Any) -> dict[str, Any]:
+    part = {"type": mode, "ns": ns, "data": data}
+    if mode == "values":
+        part["interrupts"] = data.pop(INTERRUPT, ()) if isinstance(data, dict) else ()
+        part["data"] = data if ns else typed(shape, data)
+    elif mode == "checkpoints" and not ns:
+        data["values"] = typed(shape, data["values"])
+    return part
+
+
+def typed(shape: Shape, values: Any) -> Any:
+    """`values` as an instance of the schema, if it is a class and they are enough to make one."""
+    if shape.build is None or not isinstance(values, dict):
+        return values
+    try:
+        return shape.build({name: values[name] for name in shape.names if name in values})
+    except (TypeError, ValueError):
+        return values
+
+
+def _printer(options: Mapping[str, Any]) -> Printer:
+    def line(mode: str, ns: tuple[str, ...], data: Any) -> str:
+        return (
+            f"\x1b[1m[{mode}]\x1b[0m" + (f"\x1b[1m[graph={ns}]\x1b[0m" if ns else "") + f" {data}"
+        )
+
+    modes = _modes(options.get("print_mode") or ("values", "updates"))
+    return Printer(modes, line, options.get("output_keys"), bool(options.get("subgraphs")))

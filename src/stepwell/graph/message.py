@@ -1,0 +1,119 @@
+"""A chat as a state field."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Annotated, Any, Literal
+
+from langchain_core.messages import (
+    AnyMessage,
+    BaseMessage,
+    BaseMessageChunk,
+    RemoveMessage,
+    convert_to_messages,
+    convert_to_openai_messages,
+    message_chunk_to_message,
+)
+from typing_extensions import TypedDict
+
+from stepwell.journal.structure import same
+
+__all__ = ["REMOVE_ALL_MESSAGES", "AnyMessage", "MessagesState", "add_messages"]
+
+REMOVE_ALL_MESSAGES = "__remove_all__"
+
+_id = attrgetter("id")
+
+
+def add_messages(
+    left: Any = None, right: Any = None, *, format: Literal["langchain-openai"] | None = None
+) -> Any:
+    """Append `right` to `left`. A message replaces one with its id; a `RemoveMessage` deletes it.
+
+    Called with only `format`, it returns a reducer that converts to that format.
+    """
+    if left is None and right is None:
+        return partial(add_messages, format=format)
+    if left is None or right is None:
+        raise ValueError(
+            "Must specify non-null arguments for both 'left' and 'right'. "
+            f"Only received: {'left' if right is None else 'right'!r}."
+        )
+    if format not in (None, "langchain-openai"):
+        raise ValueError(f"Unrecognized {format=}. Expected one of 'langchain-openai', None.")
+    merged = _merge(left, as_messages(right))
+    if format is None:
+        return merged
+    return convert_to_messages(convert_to_openai_messages(merged, include_id=True))
+
+
+def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
+    for index in reversed(range(len(new))):
+        if isinstance(new[index], RemoveMessage) and new[index].id == REMOVE_ALL_MESSAGES:
+            return new[index + 1 :]
+    is_ready = type(left) is list and all(map(_is_final, set(map(type, left))))
+    ids = list(map(_id, left)) if is_ready else [None]
+    if not all(ids):
+        # The state's own messages must not be edited, not even to give them an id.
+        left = [m.model_copy() if getattr(m, "id", "") is None else m for m in _listed(left)]
+        left = as_messages(left)
+        ids = list(map(_id, left))
+    new_ids = set(map(_id, new))
+    removes = any(isinstance(message, RemoveMessage) for message in new)
+    if not removes and len(new_ids) == len(new) and new_ids.isdisjoint(ids):
+        return [*left, *new]
+    merged, places, removed = list(left), dict(zip(ids, range(len(ids)), strict=True)), set()
+    for message in new:
+        if not isinstance(message, RemoveMessage):
+            removed.discard(message.id)
+            place = places.setdefault(message.id, len(merged))
+            merged[place : place + 1] = [message]
+        elif message.id in places:
+            removed.add(message.id)
+        else:
+            raise ValueError(
+                f"Attempting to delete a message with an ID that doesn't exist ({message.id!r})"
+            )
+    return [message for message in merged if message.id not in removed] if removed else merged
+
+
+def _is_final(cls: type) -> bool:
+    return BaseMessage in cls.__mro__ and BaseMessageChunk not in cls.__mro__
+
+
+def _listed(messages: Any) -> list[Any]:
+    return messages if isinstance(messages, list) else [messages]
+
+
+def as_messages(given: Any) -> list[BaseMessage]:
+    """Messages, each with an id, from any of the forms that LangChain accepts."""
+    messages = []
+    for one in _listed(given):
+        if not _is_final(type(one)):
+            one = message_chunk_to_message(convert_to_messages([one])[0])
+        if one.id is None:
+            one.id = str(uuid.uuid4())
+        messages.append(one)
+    return messages
+
+
+def coerce(written: Any) -> tuple[list[BaseMessage], Any]:
+    """Streams show a write in the form that it was made in, but with its ids."""
+    messages = as_messages(written)
+    shown = [
+        {**one, "id": message.id} if isinstance(one, dict) else message
+        for one, message in zip(_listed(written), messages, strict=True)
+    ]
+    return messages, shown if isinstance(written, list) else shown[0]
+
+
+def novel(old: Sequence[BaseMessage], whole: Any) -> list[BaseMessage]:
+    known = {getattr(message, "id", None): message for message in old}
+    return [m for m in as_messages(whole) if not same(m, known.get(m.id))]
+
+
+class MessagesState(TypedDict):
+    messages: Annotated[list[AnyMessage], add_messages]

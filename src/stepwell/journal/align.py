@@ -1,0 +1,76 @@
+"""Finding which stretches of two lists differ.
+
+`difflib` finds the fewest edits but can take quadratic time. This finds what programs do to a
+list (edit, insert, remove, move, slide a window) in linear time, and is never wrong, only
+sometimes longer than needed.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.json import encode
+
+_RUN = 8
+"""How many small items must match before a match is taken to be more than chance."""
+_HEAVY_BYTES = 32
+_SEARCHES = 256
+
+
+def hunks(old: list[Any], new: list[Any]) -> Iterator[tuple[int, int, int, int]]:
+    """Yield (old start, old stop, new start, new stop) for each stretch that differs."""
+    if len(old) + len(new) > sys.maxunicode:
+        yield 0, len(old), 0, len(new)
+        return
+    a, b, heavy = _spell(old, new)
+    in_a, in_b = set(a), set(b)
+    i = j = from_i = from_j = 0
+    searches = _SEARCHES
+    while i < len(a) and j < len(b):
+        if a[i] == b[j] and ((i, j) == (from_i, from_j) or _is_anchor(a, i, b, j, heavy)):
+            if (i, j) != (from_i, from_j):
+                yield from_i, i, from_j, j
+            from_i, from_j = i, j = i + 1, j + 1
+            continue
+        removed = inserted = -1
+        if searches and not _is_anchor(a, i + 1, b, j + 1, heavy):
+            searches -= b[j] in in_a or a[i] in in_b
+            removed = _distance(a, i, b, j, heavy) if b[j] in in_a else -1
+            inserted = _distance(b, j, a, i, heavy) if a[i] in in_b else -1
+        if removed > 0 and not 0 < inserted < removed:
+            i += removed
+        elif inserted > 0:
+            j += inserted
+        else:
+            i, j = i + 1, j + 1
+    if from_i < len(a) or from_j < len(b):
+        yield from_i, len(a), from_j, len(b)
+
+
+def _spell(old: list[Any], new: list[Any]) -> tuple[str, str, set[str]]:
+    """Write each list as a string with a letter for each distinct item, to search at C speed."""
+    shared = set(map(id, old)).intersection(map(id, new))
+    letters: dict[int | bytes, str] = {}
+
+    def letter(item: Any) -> str:
+        is_known = type(item) in (dict, list) and id(item) in shared
+        key = id(item) if is_known else encode(item)
+        return letters.get(key) or letters.setdefault(key, chr(len(letters)))
+
+    a, b = "".join(map(letter, old)), "".join(map(letter, new))
+    return a, b, {v for k, v in letters.items() if isinstance(k, int) or len(k) > _HEAVY_BYTES}
+
+
+def _needle(text: str, start: int, heavy: set[str]) -> str:
+    return text[start] if text[start] in heavy else text[start : start + _RUN]
+
+
+def _is_anchor(a: str, i: int, b: str, j: int, heavy: set[str]) -> bool:
+    return j < len(b) and a.startswith(_needle(b, j, heavy), i)
+
+
+def _distance(haystack: str, start: int, text: str, at: int, heavy: set[str]) -> int:
+    """How far past `start` the stretch of `text` that begins at `at` is, or a negative number."""
+    return haystack.find(_needle(text, at, heavy), start) - start

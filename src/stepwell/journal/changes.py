@@ -1,0 +1,165 @@
+"""The changes that turn one tree into another.
+
+A change is a list. Its path is the keys and indexes that lead to the value:
+
+    ["set", path, value]
+    ["del", path]
+    ["append", path, items]               to a list or a string
+    ["splice", path, start, stop, items]  in a list or a string
+
+Changes apply in order, each to the result of the one before.
+"""
+
+from __future__ import annotations
+
+from itertools import compress, count
+from operator import is_not
+from typing import Any, TypeAlias
+
+from msgspec.json import encode
+
+from stepwell.journal.align import hunks
+from stepwell.journal.codec import Tree
+
+Change: TypeAlias = list[Any]
+
+SHORT_TEXT = 64
+_MAX_PATH = 32
+_ABSENT: Any = object()
+
+
+def equal(a: Tree, b: Tree) -> bool:
+    """`==` alone would miss 1 against true, 0.0 against -0.0, and the order of keys."""
+    return a is b or (a == b and (type(a) is str or encode(a) == encode(b)))
+
+
+def diff(old: dict[str, Tree], new: dict[str, Tree]) -> list[Change]:
+    """The changes between two states, whose fields have no order."""
+    changes: list[Change] = []
+    for name, tree in new.items():
+        before = old.get(name, _ABSENT)
+        if before is not tree:
+            diff_at([name], before, tree, changes)
+    if not old.keys() <= new.keys():
+        changes += [["del", [name]] for name in old if name not in new]
+    return changes
+
+
+def diff_at(path: list[Any], old: Tree, new: Tree, changes: list[Change]) -> None:
+    kind = type(new)
+    if kind is type(old) and kind in _DIFFS and old and new and len(path) < _MAX_PATH:
+        if _DIFFS[kind](path, old, new, changes):
+            return
+    elif equal(old, new):
+        return
+    changes.append(["set", path, new])
+
+
+def _diff_dict(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bool:
+    if old.get("$") != new.get("$"):
+        return False
+    staying = old if len(old) == len(new) and list(old) == list(new) else _in_order(old, new)
+    if not staying:
+        return False
+    if len(staying) < len(old):
+        changes += [["del", [*path, key]] for key in old if key not in staying]
+    for key in [k for k, tree in new.items() if k not in staying or old[k] is not tree]:
+        diff_at([*path, key], old[key] if key in staying else _ABSENT, new[key], changes)
+    return True
+
+
+def _in_order(old: dict[str, Tree], new: dict[str, Tree]) -> set[str]:
+    """The keys that can stay where they are. A key that is set again goes to the end."""
+    remaining, staying = iter(old), set()
+    for key in new:
+        if key not in remaining:
+            break
+        staying.add(key)
+    return staying
+
+
+def _diff_text(path: list[Any], old: str, new: str, changes: list[Change]) -> bool:
+    if len(new) < SHORT_TEXT:
+        return old == new
+    if new.startswith(old):
+        if len(new) > len(old):
+            changes.append(["append", path, new[len(old) :]])
+        return True
+    start = _shared_prefix(old, new)
+    end = _shared_prefix(old[start:][::-1], new[start:][::-1])
+    if start + end >= SHORT_TEXT:
+        changes.append(["splice", path, start, len(old) - end, new[start : len(new) - end]])
+        return True
+    # A window over a growing text: its start was cut off, and its end has grown.
+    cut = old.find(new[:SHORT_TEXT])
+    if cut > 0 and new.startswith(old[cut:]):
+        changes += [["splice", path, 0, cut, ""], ["append", path, new[len(old) - cut :]]]
+        return True
+    return False
+
+
+def _shared_prefix(a: str, b: str) -> int:
+    low, high = 0, min(len(a), len(b))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if a[low:middle] == b[low:middle] else (low, middle - 1)
+    return low
+
+
+def _diff_list(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bool:
+    shorter = min(len(old), len(new))
+    start = next(compress(count(), map(is_not, old, new)), shorter)
+    while start < shorter and equal(old[start], new[start]):
+        start += 1
+    if start == len(old):
+        if start < len(new):
+            changes.append(["append", path, new[start:]])
+        return True
+    for old_start, old_stop, new_start, new_stop in hunks(old[start:], new[start:]):
+        gone = old[start + old_start : start + old_stop]
+        items, at = new[start + new_start : start + new_stop], start + new_start
+        if len(gone) == len(items) and all(map(_is_large, items)):
+            for offset, item in enumerate(items):
+                diff_at([*path, at + offset], gone[offset], item, changes)
+        elif len(gone) == len(old):
+            return False
+        else:
+            changes.append(["splice", path, at, at + len(gone), items])
+    return True
+
+
+def _is_large(tree: Tree) -> bool:
+    return type(tree) in (dict, list) or (type(tree) is str and len(tree) >= SHORT_TEXT)
+
+
+_DIFFS: dict[type, Any] = {dict: _diff_dict, list: _diff_list, str: _diff_text}
+
+
+def apply(root: dict[str, Tree], change: Change) -> Change:
+    """Make `change` in place, and return the change that undoes it."""
+    verb, path = change[0], change[1]
+    holder: Any = root
+    for key in path[:-1]:
+        holder = holder[key]
+    key = path[-1]
+    if verb == "restore":
+        holder.clear()
+        holder.update(change[2])
+        return change
+    if verb == "del":
+        undo = ["restore", path, holder.copy()]
+        del holder[key]
+        return undo
+    if verb == "set":
+        is_new = type(holder) is dict and key not in holder
+        undo = ["del", path] if is_new else ["set", path, holder[key]]
+        holder[key] = change[2]
+        return undo
+    target, items = holder[key], change[-1]
+    start, stop = (len(target), len(target)) if verb == "append" else change[2:4]
+    undo = ["splice", path, start, start + len(items), target[start:stop]]
+    if type(target) is str:
+        holder[key] = target[:start] + items + target[stop:]
+    else:
+        target[start:stop] = items
+    return undo

@@ -1,0 +1,224 @@
+"""The stored forms of a program's own classes: enums, named tuples, dataclasses and models.
+
+An instance is stored as its attributes under the tag "module:QualifiedName", and is rebuilt
+without running its `__init__` or validators, so that it comes back as it was and not as it would
+be made today.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from stepwell.journal import lookup
+from stepwell.journal.codec import (
+    ATOMS,
+    THAWERS,
+    Freezer,
+    MissingClass,
+    Thawer,
+    Tree,
+    freeze,
+    thaw,
+)
+from stepwell.journal.structure import attributes, is_model
+
+_Forms = tuple[Callable[[Any, int, dict[str, Any]], None], Thawer]
+_new = object.__new__
+
+
+def freezer(cls: type) -> Freezer | None:
+    forms = _forms(cls)
+    if forms is None:
+        return None
+    tag, (fill, rebuild) = lookup.tag(cls), forms
+
+    def freeze_instance(value: Any, depth: int) -> Tree:
+        # Of two classes with one name, such as a notebook makes, the one in use has the tag.
+        THAWERS[tag] = rebuild
+        tree = {"$": tag}
+        fill(value, depth, tree)
+        return tree
+
+    return freeze_instance
+
+
+def thawer(tree: dict[str, Any]) -> Thawer | None:
+    cls = lookup.find(tree["$"], tree.get("$args"))
+    return None if cls is None else register(cls)
+
+
+def register(cls: type) -> Thawer | None:
+    """Make `cls` the class that its name stands for."""
+    forms = _forms(cls)
+    if forms is None:
+        return None
+    THAWERS[lookup.tag(cls)] = forms[1]
+    return forms[1]
+
+
+def _forms(cls: type) -> _Forms | None:
+    if issubclass(cls, enum.Enum):
+        return _enum(cls)
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return _named_tuple(cls)
+    if is_model(cls):
+        return _model(cls)
+    # A builtin base, such as dict, holds data that the attributes do not show.
+    builtin_bases = [base for base in cls.__mro__[:-1] if base.__module__ == "builtins"]
+    return _dataclass(cls) if dataclasses.is_dataclass(cls) and not builtin_bases else None
+
+
+def _derived(cls: type) -> frozenset[str]:
+    """Attributes that are not data: they are made again when needed."""
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    cached = (name for name, member in members if isinstance(member, functools.cached_property))
+    return frozenset({*cached, "__orig_class__"})
+
+
+def _enum(cls: type[enum.Enum]) -> _Forms:
+    is_flag = issubclass(cls, enum.Flag)
+
+    def fill(member: Any, depth: int, tree: dict[str, Any]) -> None:
+        tree["name"] = member.name
+        if is_flag or type(member.value) in ATOMS:
+            tree["value"] = freeze(member.value)
+
+    def rebuild(tree: dict[str, Any]) -> Any:
+        if is_flag:
+            return cls(thaw(tree["value"]))
+        return cls.__members__.get(tree.get("name", ""), MissingClass(tree))
+
+    return fill, rebuild
+
+
+def _named_tuple(cls: Any) -> _Forms:
+    def fill(value: Any, depth: int, tree: dict[str, Any]) -> None:
+        for name, item in zip(cls._fields, value, strict=True):
+            tree[name] = freeze(item, depth)
+
+    def rebuild(tree: dict[str, Any]) -> Any:
+        items = cls._field_defaults | {k: thaw(v) for k, v in tree.items() if k != "$"}
+        if items.keys() != set(cls._fields):
+            return MissingClass(tree)
+        return tuple.__new__(cls, [items[name] for name in cls._fields])
+
+    return fill, rebuild
+
+
+def _dataclass(cls: Any) -> _Forms:
+    derived = _derived(cls)
+    fields = dataclasses.fields(cls)
+    factories = {f.name: f.default_factory for f in fields if callable(f.default_factory)}
+    defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
+
+    def fill(value: Any, depth: int, tree: dict[str, Any]) -> None:
+        for name, item in attributes(value).items():
+            if name not in derived:
+                tree[name] = freeze(item, depth)
+
+    def rebuild(tree: dict[str, Any]) -> Any:
+        value = _new(cls)
+        items = {name: thaw(item) for name, item in tree.items() if name != "$"}
+        for name in (factories.keys() | defaults.keys()) - items.keys():
+            items[name] = factories[name]() if name in factories else defaults[name]
+        for name, item in items.items():
+            if name in slots:
+                object.__setattr__(value, name, item)
+            elif hasattr(value, "__dict__"):
+                vars(value)[name] = item
+            else:
+                return MissingClass(tree)
+        return value
+
+    slots = {name for base in cls.__mro__ for name in getattr(base, "__slots__", ())}
+    return fill, rebuild
+
+
+def _model(cls: Any) -> _Forms:
+    """A pydantic model. The keys that start with "$" hold what is not a field."""
+    derived, args = _derived(cls), lookup.type_arguments(cls)
+    # Messages are most of what is stored, and most of a message is fields that nobody set.
+    implied = _constant_defaults(cls) if cls.__module__.startswith(lookup.MESSAGES) else {}
+
+    def fill(value: Any, depth: int, tree: dict[str, Any]) -> None:
+        given = value.__pydantic_fields_set__
+        for name, item in vars(value).items():
+            if name in given or not (name in derived or _is_default(item, implied, name)):
+                tree[name] = freeze(item, depth)
+        if len(given) != len(tree) - 1 or not given <= tree.keys():
+            tree["$set"] = sorted(given)
+        if value.__pydantic_extra__:
+            tree["$extra"] = freeze(value.__pydantic_extra__, depth - 1)
+        if value.__pydantic_private__ is not None:
+            tree["$private"] = freeze(value.__pydantic_private__, depth - 1)
+        if args:
+            tree["$args"] = args
+
+    return fill, _model_builder(cls)
+
+
+def _is_default(item: Any, defaults: dict[str, Any], name: str) -> bool:
+    return name in defaults and type(item) is type(defaults[name]) and item == defaults[name]
+
+
+def _constant_defaults(cls: Any) -> dict[str, Any]:
+    return {
+        name: field.get_default(call_default_factory=True)
+        for name, field in cls.model_fields.items()
+        if field.default_factory in (list, dict)
+        or (field.default_factory is None and not field.is_required())
+    }
+
+
+def _model_builder(cls: Any) -> Thawer:
+    """This runs once for every message of a thread, so it sets pydantic's slots directly."""
+    from pydantic import BaseModel
+
+    set_fields, set_given, set_extra, set_private = (
+        vars(BaseModel)[slot].__set__ for slot in BaseModel.__slots__
+    )
+    defaults = _constant_defaults(cls)
+    allows_extra = cls.model_config.get("extra") == "allow"
+
+    @functools.lru_cache(maxsize=64)
+    def layout(keys: tuple[str, ...]) -> tuple[dict[str, Any], set[str], list[Any], bool]:
+        stored = [key for key in keys if not key.startswith("$")]
+        known = {n: f for n, f in cls.model_fields.items() if n in stored or not f.is_required()}
+        fresh = [
+            (name, _default_maker(field))
+            for name, field in known.items()
+            if name not in stored and (name not in defaults or type(defaults[name]) not in ATOMS)
+        ]
+        template = {name: defaults.get(name) for name in (*known, *stored)}
+        return template, set(stored), fresh, len(keys) > len(stored) + 1
+
+    def rebuild(tree: dict[str, Any]) -> Any:
+        template, stored, fresh, has_more = layout(tuple(tree))
+        fields = template.copy()
+        for name in stored:
+            item = tree[name]
+            fields[name] = item if type(item) in ATOMS else thaw(item)
+        for name, make in fresh:
+            fields[name] = make()
+        value = _new(cls)
+        set_fields(value, fields)
+        set_given(value, stored.copy())
+        set_extra(value, {} if allows_extra else None)
+        set_private(value, None)
+        if has_more:
+            set_given(value, set(tree.get("$set", stored)))
+            set_extra(value, thaw(tree.get("$extra", {} if allows_extra else None)))
+            set_private(value, thaw(tree.get("$private")))
+        return value
+
+    return rebuild
+
+
+def _default_maker(field: Any) -> Callable[[], Any]:
+    if field.default_factory in (list, dict):
+        return field.default_factory  # type: ignore[no-any-return]
+    return functools.partial(field.get_default, call_default_factory=True, validated_data={})

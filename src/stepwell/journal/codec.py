@@ -1,0 +1,154 @@
+"""Values to trees and back.
+
+A tree is JSON data. Whatever JSON has no exact form for is a dict whose "$" key names its type.
+`thaw(freeze(value))` is equal to `value`, has the same types throughout, and shares nothing
+mutable with it. A value for which that cannot be done is refused.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from stepwell.errors import UnstorableValueError
+
+Tree: TypeAlias = Any
+Freezer: TypeAlias = Callable[[Any, int], Tree]
+Thawer: TypeAlias = Callable[[dict[str, Any]], Any]
+
+MAX_DEPTH = 240
+"""Levels of nesting in one value. Deeper ones would overflow Python's stack."""
+
+ATOMS = frozenset({str, int, float, bool, type(None)})
+_INT_LIMIT = 2**63
+_BULK = 256
+
+
+class Refused(Exception):
+    """Says what is wrong with a value. `refusal` adds where the value was."""
+
+
+def refusal(where: str, error: Exception) -> UnstorableValueError:
+    return UnstorableValueError(f"Cannot store {where}: {error}")
+
+
+@dataclass(frozen=True, eq=False)
+class MissingClass:
+    """A stored value whose class this program has not loaded. It is stored again unchanged.
+
+    The stored fields can be read as attributes or by key.
+    """
+
+    tree: dict[str, Any]
+
+    def __getitem__(self, name: str) -> Any:
+        return thaw(self.tree[name])
+
+    def __getattr__(self, name: str) -> Any:
+        tree = vars(self).get("tree", {})
+        if name not in tree:
+            raise AttributeError(
+                f"This value's class, {tree.get('$')}, is not loaded and its stored form has no "
+                f"{name!r}. Import the class before reading the thread."
+            )
+        return self[name]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MissingClass) and self.tree == other.tree
+
+    def __hash__(self) -> int:
+        return hash(self.tree["$"])
+
+
+def too_deep() -> Refused:
+    return Refused(
+        f"it contains itself (a cycle) or is nested more than {MAX_DEPTH} levels deep. "
+        "Flatten it, or refer to its parts by id."
+    )
+
+
+def is_text(text: str) -> bool:
+    """Say whether UTF-8 can hold `text`, which it cannot if there is a lone surrogate."""
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
+def is_plain(mapping: dict[Any, Any]) -> bool:
+    """Say whether JSON can hold the keys of `mapping` without one looking like a tag."""
+    for key in mapping:
+        if type(key) is not str or not (key.isascii() or is_text(key)):
+            return False
+    return "$" not in mapping
+
+
+def freeze(value: Any, depth: int = 0) -> Tree:
+    kind = type(value)
+    if kind is str:
+        if value.isascii() or is_text(value):
+            return value
+    elif kind is int:
+        if -_INT_LIMIT <= value < _INT_LIMIT:
+            return value
+    elif kind is bool or value is None or (kind is float and value - value == 0):
+        return value
+    elif depth > MAX_DEPTH:
+        raise too_deep()
+    elif kind is list:
+        return [freeze(item, depth + 1) for item in value]
+    elif kind is dict and is_plain(value):
+        return {key: freeze(item, depth + 1) for key, item in value.items()}
+    return (FREEZERS.get(kind) or _find_freezer(kind))(value, depth + 1)
+
+
+def freeze_at(where: str, value: Any) -> Tree:
+    """Freeze `value`, or raise an error that says `where` it was."""
+    try:
+        return freeze(value)
+    except Refused as error:
+        raise refusal(where, error) from None
+
+
+def thaw(tree: Tree) -> Any:
+    kind = type(tree)
+    if kind is dict:
+        if "$" in tree:
+            return (THAWERS.get(tree["$"]) or _find_thawer(tree))(tree)
+        return {key: item if type(item) in ATOMS else thaw(item) for key, item in tree.items()}
+    if kind is not list:
+        return tree
+    if len(tree) < _BULK or not gc.isenabled():
+        return [item if type(item) in ATOMS else thaw(item) for item in tree]
+    # None of the new objects is garbage, yet collecting them took two thirds of the time.
+    gc.disable()
+    try:
+        return thaw(tree)
+    finally:
+        gc.enable()
+
+
+FREEZERS: dict[type, Freezer] = {MissingClass: lambda value, _: value.tree}
+THAWERS: dict[str, Thawer] = {}
+
+
+def _find_freezer(kind: type) -> Freezer:
+    from stepwell.journal import classes, stdlib
+
+    freezer = stdlib.freezer(kind) or classes.freezer(kind)
+    if freezer is None:
+        raise Refused(
+            f"a value of type {kind.__module__}.{kind.__qualname__} would not come back as it is. "
+            "Use plain data, a dataclass or a pydantic model; keep clients and other live objects "
+            "in the run's context, or mark the field UntrackedValue."
+        )
+    FREEZERS[kind] = freezer
+    return freezer
+
+
+def _find_thawer(tree: dict[str, Any]) -> Thawer:
+    from stepwell.journal import classes, stdlib
+
+    return stdlib.thawer(tree["$"]) or classes.thawer(tree) or MissingClass

@@ -1,0 +1,181 @@
+"""Folding records into states. This needs none of the user's code."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+
+from stepwell.errors import CorruptRecordError
+from stepwell.journal.changes import Change, apply
+from stepwell.journal.codec import Tree
+from stepwell.journal.records import Checkpoint, Note, Record, Result, seq_of
+from stepwell.journal.writes import unpack
+
+LAST = 2**32 - 1
+RECORD_COST = 100
+"""Reading one more record takes about as long as reading this many more bytes."""
+_FIRST_PAGE, _LARGEST_PAGE = 4, 1024
+
+
+class Stored(NamedTuple):
+    seq: int
+    record: Record
+    size: int
+
+
+Fetch: TypeAlias = Callable[[str, int, int, int, bool], list[Stored]]
+"""(namespace, lowest seq, highest seq, limit, newest first) to that page of records."""
+
+
+@dataclass(slots=True)
+class Head:
+    """A checkpoint with its state, and all that is known about the step after it."""
+
+    checkpoint: Checkpoint
+    tree: dict[str, Tree]
+    notes: list[Note] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    """What its child says that its tasks wrote."""
+    cost: int = 0
+    """The bytes that must be read to fold it."""
+    cost_limit: int = 0
+    """Below this cost it is known not to need a fresh start."""
+    end: int = 0
+    """Its last record."""
+    is_latest: bool = True
+    note_seqs: list[int] = field(default_factory=list)
+
+
+class Reader:
+    """Reads one namespace backwards, once.
+
+    It holds one state, and moves it from checkpoint to checkpoint by applying and undoing
+    changes. So a head's tree is good only until the next head is asked for.
+    """
+
+    def __init__(self, fetch: Fetch, ns: str) -> None:
+        self._fetch, self._ns = fetch, ns
+        self._high, self._page = LAST, _FIRST_PAGE
+        self._ahead: deque[Stored] = deque()
+        self._checkpoints: dict[int, Stored] = {}
+        self._tree: dict[str, Tree] = {}
+        self._applied: dict[int, tuple[list[Change], int]] = {}
+
+    def head(self, before: int = LAST) -> Head | None:
+        self._high = before
+        head = next(self.history(), None)
+        if head is not None and before != LAST:
+            head.is_latest = False
+        return head
+
+    def at(self, checkpoint_id: str) -> Head | None:
+        return next(self.history(checkpoint_id, wanted=lambda c: c.id == checkpoint_id), None)
+
+    def history(
+        self, upto: str | None = None, wanted: Callable[[Checkpoint], bool] | None = None
+    ) -> Iterator[Head]:
+        """Every checkpoint that is `wanted`, newest first, from the one named `upto`."""
+        if upto is not None and not self._start_after(upto):
+            return
+        notes: list[Stored] = []
+        newer: Checkpoint | None = None
+        while self._ahead or self._read_more(0):
+            stored = self._ahead.popleft()
+            record = stored.record
+            if not isinstance(record, Checkpoint):
+                notes.append(stored)
+                continue
+            if (upto is None or stored.seq <= seq_of(upto)) and (not wanted or wanted(record)):
+                yield self._head(record, notes, newer)
+            if newer is not None:
+                del self._checkpoints[seq_of(newer.id)]
+            notes, newer = [], record
+
+    def _start_after(self, checkpoint_id: str) -> bool:
+        """Start at the checkpoint after the given one, which knows what its tasks wrote."""
+        low, size, found = seq_of(checkpoint_id), _FIRST_PAGE, False
+        while low and (page := self._fetch(self._ns, low, LAST, size, False)):
+            for seq, record, _ in page:
+                if not found and getattr(record, "id", None) != checkpoint_id:
+                    return False
+                if found and isinstance(record, Checkpoint):
+                    self._high = seq
+                    return True
+                found = True
+            low, size = page[-1].seq + 1, min(size * 8, _LARGEST_PAGE)
+        return found
+
+    def _head(self, record: Checkpoint, notes: list[Stored], newer: Checkpoint | None) -> Head:
+        results = []
+        if newer is not None and newer.parent == record.id and newer.results:
+            self._move_to(newer)
+            results = [self._spelled_out(result) for result in newer.results]
+        cost = self._move_to(record)
+        end = notes[0].seq if notes else seq_of(record.id)
+        about: list[Note] = [note.record for note in reversed(notes)]  # type: ignore[misc]
+        seqs = [note.seq for note in reversed(notes)]
+        return Head(record, self._tree, about, results, cost, 0, end, newer is None, seqs)
+
+    def _spelled_out(self, result: Result) -> Result:
+        writes = [replace(w, form="value", data=unpack(w, self._tree)) for w in result.writes]
+        return replace(result, writes=writes)
+
+    def _read_more(self, low: int) -> bool:
+        page = self._fetch(self._ns, low, self._high, self._page, True) if self._high else []
+        if len(page) < self._page:
+            self._high = min(self._high, max(low - 1, 0))
+        else:
+            self._high = page[-1].seq - 1
+        self._page = min(self._page * 16, _LARGEST_PAGE)
+        self._ahead.extend(page)
+        self._checkpoints.update((s.seq, s) for s in page if isinstance(s.record, Checkpoint))
+        return bool(page)
+
+    def _move_to(self, target: Checkpoint) -> int:
+        seq, path = seq_of(target.id), []
+        while seq and seq not in self._applied:
+            while seq not in self._checkpoints:
+                if self._high < seq or not self._read_more(target.base):
+                    raise CorruptRecordError(
+                        f"Record {seq}, which checkpoint {target.id} builds on, is missing. "
+                        "Restore the store from a backup, or go on from an earlier checkpoint."
+                    )
+            path.append(stored := self._checkpoints[seq])
+            seq = self._builds_on(stored)
+        while self._applied and next(reversed(self._applied)) != seq:
+            for undo in reversed(self._applied.popitem()[1][0]):
+                apply(self._tree, undo)
+        cost = self._applied[seq][1] if seq else 0
+        for stored in reversed(path):
+            cost += stored.size + RECORD_COST
+            self._applied[stored.seq] = self._fold(stored), cost
+        return cost
+
+    @staticmethod
+    def _builds_on(stored: Stored) -> int:
+        record: Checkpoint = stored.record  # type: ignore[assignment]
+        parent = seq_of(record.parent)
+        if record.base != stored.seq and not 0 < parent < stored.seq:
+            raise CorruptRecordError(f"Record {stored.seq} names no earlier record as its parent.")
+        return 0 if record.base == stored.seq else parent
+
+    def _fold(self, stored: Stored) -> list[Change]:
+        record: Checkpoint = stored.record  # type: ignore[assignment]
+        try:
+            return [apply(self._tree, c) for change in record.changes for c in self._plain(change)]
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise CorruptRecordError(f"Record {stored.seq} does not fit the state.") from error
+
+    def _plain(self, change: Change) -> list[Change]:
+        """Spell out ["copy", fields, namespace, id], by which a subgraph takes over its input."""
+        if change[0] != "copy":
+            return [change]
+        _, names, ns, checkpoint_id = change
+        source = Reader(self._fetch, ns).head(before=seq_of(checkpoint_id))
+        if source is None or source.checkpoint.id != checkpoint_id:
+            raise CorruptRecordError(f"Checkpoint {checkpoint_id}, a subgraph's input, is missing.")
+        return [["set", [name], source.tree[name]] for name in names]

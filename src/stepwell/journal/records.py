@@ -1,0 +1,205 @@
+"""The records of a journal.
+
+A thread is one sequence of records, numbered from 1. Each belongs to a namespace: "" for the
+top-level graph, and one for each subgraph call. Within a namespace, a checkpoint is followed by
+notes about its tasks, and then by the next checkpoint. No record is ever changed.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from stepwell.errors import FormatVersionError, UnstorableValueError
+from stepwell.journal.codec import Tree
+
+FORMAT = 1
+MAX_RECORD_BYTES = 500_000_000
+
+
+class _Part(Struct, omit_defaults=True, gc=False):
+    pass
+
+
+class Written(_Part, array_like=True):
+    """What a task wrote to a field, told by reference to the stored state where that is shorter."""
+
+    field: str
+    form: Literal["value", "state", "tail", "changes"]
+    data: Tree = None
+    overwrite: bool = False
+
+
+class Planned(_Part):
+    """A task of the next step. One that has only a node is stored as that node's name."""
+
+    node: str
+    arg: Tree = UNSET
+    shared: list[str] = []
+    """Keys of `arg` whose values are those of the state."""
+    timeout: Tree = None
+    id: str = ""
+    """Set if the task was first planned at another checkpoint."""
+
+
+Target: TypeAlias = str | Planned
+
+
+class Result(_Part):
+    task: int
+    writes: list[Written] = []
+    edits: list[Written] = []
+    goto: list[Target] = []
+    routes: list[Target] | None = []
+    """None if the node finished but its routers did not."""
+    parent: list[Tree] = []
+    handled: bool = False
+    pauses: bool = False
+
+
+class Question(_Part):
+    id: str
+    value: Tree
+    schema: Tree = None
+
+
+class _Record(_Part, tag_field="type", tag=str.lower):
+    v: int
+
+
+class Checkpoint(_Record):
+    step: int
+    at: int
+    """Microseconds since 1970."""
+    id: str = ""
+    parent: str = ""
+    base: int = 0
+    """The record where folding starts: the nearest ancestor that holds the whole state."""
+    source: Literal["input", "loop", "update", "fork"] = "loop"
+    nodes: list[str] = []
+    changes: list[Any] = []
+    next: list[Target] = []
+    routes: dict[str, list[str]] = {}
+    """Where each node's routers sent the run."""
+    joins: dict[str, list[str]] = {}
+    deferred: list[str] = []
+    results: list[Result] = []
+    """Of the parent's tasks, if no note has them."""
+    skips: list[int] = []
+    """After a fork, the two records between which everything belongs to another branch."""
+    parents: dict[str, str] = {}
+    """In a subgraph, the checkpoint of each graph above it, by namespace."""
+    caller: str = ""
+    """In a subgraph, the call that this run of it belongs to."""
+    metadata: dict[str, Tree] = {}
+    actor: str | None = None
+
+
+class Finished(_Record):
+    result: Result
+
+
+class Failed(_Record):
+    task: int
+    error: str
+    cls: str
+    args: Tree
+    handling: bool = False
+    """The node's error handler has taken over."""
+    keeps_result: bool = False
+
+
+class Asked(_Record):
+    task: int
+    questions: list[Question]
+
+
+class Called(_Record):
+    """A `@task` or a tool call has returned."""
+
+    task: int
+    key: str
+    value: Tree
+
+
+class Answered(_Record):
+    answers: dict[str, Tree]
+    at: int
+    actor: str | None = None
+
+
+class Reopened(_Record):
+    """An answer was rejected by its question's schema."""
+
+    question: str
+
+
+class Steered(_Record):
+    """A run was resumed with `Command(update=..., goto=...)`."""
+
+    edits: list[Written]
+    goto: list[Target]
+    actor: str | None = None
+
+
+Note: TypeAlias = Finished | Failed | Asked | Called | Answered | Reopened | Steered
+Record: TypeAlias = Checkpoint | Note
+
+
+class _Versioned(Struct):
+    v: int
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def encode(record: Record) -> bytes:
+    body = _encode(record)
+    if len(body) > MAX_RECORD_BYTES:
+        changes = record.changes if isinstance(record, Checkpoint) else []
+        largest = max(changes, key=lambda change: len(_encode(change)), default=None)
+        raise UnstorableValueError(
+            f"Cannot store {len(body):,} bytes in one step"
+            + (f", most of them in the field {largest[1][0]!r}" if largest else "")
+            + f": the limit is {MAX_RECORD_BYTES:,}. Keep large data in files, and store paths."
+        )
+    return body
+
+
+def decode(body: bytes) -> Record:
+    """Raises `msgspec.DecodeError` if `body` is no record."""
+    try:
+        record: Record = _decode(body)
+    except msgspec.ValidationError:
+        check_format(msgspec.json.decode(body, type=_Versioned).v)
+        raise
+    check_format(record.v)
+    return record
+
+
+def check_format(version: int) -> None:
+    if version > FORMAT:
+        raise FormatVersionError(
+            f"This store is in format {version}, and this Stepwell reads formats up to {FORMAT}. "
+            "Upgrade Stepwell."
+        )
+
+
+def checkpoint_id(seq: int, nonce: str) -> str:
+    """Ids have the shape of a UUID, and sort in the order in which they were written."""
+    return f"{seq:08x}-0000-0000-{nonce}"
+
+
+def seq_of(checkpoint: str) -> int:
+    """The record that a checkpoint id names, or 0 if it cannot be one."""
+    try:
+        return int(checkpoint[:8], 16)
+    except ValueError:
+        return 0
+
+
+def task_id(checkpoint: str, index: int) -> str:
+    return f"{checkpoint[:9]}{(index + 1) >> 16:04x}-{(index + 1) & 0xFFFF:04x}{checkpoint[18:]}"

@@ -1,0 +1,155 @@
+"""Copying, comparing and merging live values.
+
+These also serve graphs without a checkpointer, whose state may hold anything. So a value that is
+not known to be data, such as a client or a lock, is passed on as it is.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import ChainMap, deque
+from collections.abc import Iterable
+from itertools import chain
+from operator import is_
+from typing import Any
+
+from stepwell.journal.codec import ATOMS
+
+
+def is_model(cls: type) -> bool:
+    return hasattr(cls, "__pydantic_fields_set__")
+
+
+def is_record(cls: type) -> bool:
+    return hasattr(cls, "__dataclass_fields__") or is_model(cls)
+
+
+def is_buffer(value: Any) -> bool:
+    return type(value) is bytearray or type(value).__name__ == "ndarray"
+
+
+def attributes(record: Any) -> dict[str, Any]:
+    """The attributes of a dataclass or a model, whether it keeps them in slots or in a dict."""
+    own: dict[str, Any] = getattr(record, "__dict__", {})
+    if not hasattr(record, "__slots__") or is_model(type(record)):
+        return own
+    names = [name for name in record.__dataclass_fields__ if hasattr(record, name)]
+    return {name: getattr(record, name) for name in names if _is_slot(record, name)} | own
+
+
+def _is_slot(record: Any, name: str) -> bool:
+    return type(getattr(type(record), name, None)).__name__ == "member_descriptor"
+
+
+def contents(value: Any) -> Iterable[Any] | None:
+    """What `value` directly holds, or None if it is no container."""
+    cls = type(value)
+    if isinstance(value, dict):
+        return chain(value, value.values())
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return value
+    if is_model(cls):
+        return (*vars(value).values(), value.__pydantic_extra__, value.__pydantic_private__)
+    if is_record(cls):
+        return attributes(value).values()
+    return value.maps if cls is ChainMap else None
+
+
+def fingerprint(buffer: Any) -> object:
+    if type(buffer) is bytearray:
+        return bytes(buffer)
+    return buffer.shape, buffer.dtype, buffer.tobytes()
+
+
+def clone(value: Any, seen: dict[int, Any] | None = None) -> Any:
+    """A copy that shares no container with `value`."""
+    cls = type(value)
+    if cls in ATOMS:
+        return value
+    seen = {} if seen is None else seen
+    if id(value) in seen:
+        return seen[id(value)]
+    if isinstance(value, tuple):
+        items = [clone(item, seen) for item in value]
+        return value if all(map(is_, items, value)) else tuple.__new__(cls, items)
+    if isinstance(value, dict | list | deque):
+        twin = seen[id(value)] = copy.copy(value)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if type(item) not in ATOMS:
+                twin[key] = clone(item, seen)
+        return twin
+    if is_record(cls):
+        twin = seen[id(value)] = copy.copy(value)
+        for name, item in attributes(value).items():
+            if type(item) not in ATOMS:
+                object.__setattr__(twin, name, clone(item, seen))
+        return twin
+    if cls is ChainMap:
+        return ChainMap(*clone(value.maps, seen))
+    return copy.copy(value) if isinstance(value, set) or is_buffer(value) else value
+
+
+def same(a: Any, b: Any, seen: set[int] | None = None) -> bool:
+    """Equality that tells 1 from True and minds the order of a dict."""
+    if a is b:
+        return True
+    cls = type(a)
+    if cls is not type(b):
+        return False
+    if cls in ATOMS or isinstance(a, set | frozenset):
+        return bool(a == b)
+    if is_buffer(a):
+        return fingerprint(a) == fingerprint(b)
+    seen = set() if seen is None else seen
+    if id(a) in seen:
+        return True
+    mine, theirs = contents(a), contents(b)
+    if mine is None or theirs is None:
+        return repr(a) == repr(b) and (a == b) is True
+    mine, theirs = list(mine), list(theirs)
+    seen.add(id(a))
+    equal = len(mine) == len(theirs) and all(
+        x is y or same(x, y, seen) for x, y in zip(mine, theirs, strict=True)
+    )
+    seen.remove(id(a))
+    return equal
+
+
+def extends(longer: Any, start: Any) -> bool:
+    """Say whether the list `longer` begins with the items of the list `start`."""
+    return (
+        type(longer) is type(start) is list
+        and len(longer) >= len(start)
+        and (all(map(is_, longer, start)) or all(map(same, longer, start)))
+    )
+
+
+class Conflict(Exception):
+    """Two edits changed the same part of a value."""
+
+
+_ABSENT: Any = object()
+
+
+def merge(base: Any, first: Any, second: Any) -> Any:
+    """Combine two edited copies of `base`, as if `second` had been edited after `first`."""
+    if same(base, first) or same(base, second):
+        return second if same(base, first) else first
+    if not type(base) is type(first) is type(second):
+        raise Conflict
+    if isinstance(base, list) and min(len(first), len(second)) >= len(base):
+        return [*map(merge, base, first, second), *first[len(base) :], *second[len(base) :]]
+    if isinstance(base, set):
+        return (first | second) - (base - first) - (base - second)
+    merged = copy.copy(first)
+    if isinstance(base, dict):
+        for key in base | second:
+            merged[key] = merge(*(side.get(key, _ABSENT) for side in (base, first, second)))
+            if merged[key] is _ABSENT:
+                del merged[key]
+    elif is_record(type(base)):
+        for name, item in merge(*map(attributes, (base, first, second))).items():
+            object.__setattr__(merged, name, item)
+    else:
+        raise Conflict
+    return merged
