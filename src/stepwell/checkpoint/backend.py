@@ -6,12 +6,20 @@ one transaction. A back end that retries after a lost reply must make the retry 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 from msgspec import Struct
+from msgspec.json import encode
+
+from stepwell.journal.codec import is_text
 
 LEASE_SECONDS = 10.0
+MAX_LABEL = 1000
+
+Position: TypeAlias = tuple[float, str]
+"""A place in a list of threads: the time that the list is sorted by, if any, and a thread id."""
 
 
 class Row(Struct, gc=False):
@@ -27,7 +35,7 @@ class ThreadRow(Struct, gc=False):
     epoch: str
     """Set when the thread is made, and changed whenever its records are rewritten."""
     seq: int = 0
-    """Its last record."""
+    """The highest that a record of it has had."""
     sealed: int = 0
     """The last top-level record at the last release. It shows when the newest ones are lost."""
     status: str = ""
@@ -35,6 +43,13 @@ class ThreadRow(Struct, gc=False):
     owner: str = ""
     lapsed: bool = False
     """The owner's lease has run out, by the store's clock."""
+    graph: str = ""
+    metadata: dict[str, Any] = {}
+    due: float | None = None
+    """The earliest deadline among its open questions. Times are in seconds since 1970."""
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    """When it was made, or last released with a status."""
 
 
 class Claim(Struct, gc=False):
@@ -46,9 +61,16 @@ class Claim(Struct, gc=False):
 
 class Release(Struct, gc=False):
     status: str | None
-    """None leaves the status and the graph as they are."""
+    """None leaves the status, the graph, the metadata and the deadline as they are."""
     sealed: int
     graph: str
+    metadata: dict[str, Any] = {}
+    """Merged into the thread's. What cannot be searched for is left to the checkpoints."""
+    due: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.metadata:
+            self.metadata = {k: v for k, v in self.metadata.items() if is_label(k, v)}
 
 
 class Append(Struct, gc=False):
@@ -56,6 +78,75 @@ class Append(Struct, gc=False):
     owner: str
     rows: list[Row]
     release: Release | None = None
+
+
+class Query(Struct, kw_only=True):
+    """Which threads to list. Every condition that is set must hold."""
+
+    limit: int
+    after: Position | None = None
+    held: bool | None = None
+    """Whether it has an owner, alive or not."""
+    status: str | None = None
+    graph: str | None = None
+    metadata: dict[str, Any] = {}
+    prefix: str | None = None
+    updated_before: float | None = None
+    updated_since: float | None = None
+    due_before: float | None = None
+
+    @property
+    def order(self) -> Literal["due", "thread_id", "updated_at"]:
+        """That of the index which serves it. Only `updated_at` descends; ids break ties."""
+        if self.due_before is not None:
+            return "due"
+        return "updated_at" if self.prefix is None else "thread_id"
+
+    def position(self, thread: ThreadRow) -> Position:
+        order = self.order
+        return 0.0 if order == "thread_id" else getattr(thread, order), thread.thread_id
+
+    def matches(self, thread: ThreadRow) -> bool:
+        if self.due_before is not None and (thread.due is None or thread.due > self.due_before):
+            return False
+        if self.after is not None:
+            here = self.position(thread)
+            if not (here < self.after if self.order == "updated_at" else here > self.after):
+                return False
+        found = thread.metadata
+        return (
+            self.held in (None, bool(thread.owner))
+            and self.status in (None, thread.status)
+            and self.graph in (None, thread.graph)
+            and thread.thread_id.startswith(self.prefix or "")
+            and (self.updated_before is None or thread.updated_at < self.updated_before)
+            and (self.updated_since is None or thread.updated_at >= self.updated_since)
+            and all(
+                k in found and label(k, found[k]) == label(k, v) for k, v in self.metadata.items()
+            )
+        )
+
+
+def is_label(name: object, value: object) -> bool:
+    """Say whether every back end can index this entry of a thread's metadata."""
+    texts = [name, value] if type(value) is str else [name]
+    if not all(
+        type(t) is str and len(t) <= MAX_LABEL and "\0" not in t and is_text(t) for t in texts
+    ):
+        return False
+    if type(value) is int or type(value) is float:
+        return abs(value) < 2**63
+    return value is None or type(value) in (str, bool)
+
+
+def label(name: str, value: object) -> str:
+    """An entry of metadata as an index holds it. As in JSON, 1.0 is 1 and `True` is not."""
+    is_whole = type(value) is float and value.is_integer()
+    return encode((name, int(value) if is_whole else value)).decode()  # type: ignore[call-overload]
+
+
+def new_epoch() -> str:
+    return os.urandom(12).hex()
 
 
 class Backend(Protocol):
@@ -84,9 +175,15 @@ class Backend(Protocol):
 
     def thread(self, thread_id: str) -> ThreadRow | None: ...
 
-    def thread_ids(self) -> list[str]: ...
+    def threads(self, query: Query) -> list[ThreadRow]: ...
 
     def namespaces(self, thread_id: str) -> list[str]: ...
+
+    def rewrite(self, claim: Claim, rows: Sequence[Row], sealed: int) -> bool:
+        """Replace all of a thread's rows at once and give it a new epoch, if the claim holds.
+
+        The rows ascend, perhaps with gaps. The thread's seq never goes back.
+        """
 
     def delete(self, claim: Claim) -> bool:
         """Delete a thread and all its records, if the claim holds."""

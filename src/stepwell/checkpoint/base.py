@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import builtins
 import heapq
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from stepwell import effects
-from stepwell.checkpoint import address
+from stepwell.checkpoint import address, listing
 from stepwell.checkpoint.address import Address, Config, as_config, checked_thread_id
 from stepwell.checkpoint.backend import Backend, ThreadRow
 from stepwell.checkpoint.heads import Heads
+from stepwell.checkpoint.listing import Age, Moment, ThreadInfo
 from stepwell.checkpoint.rows import RowCodec
 from stepwell.checkpoint.session import Desk, Session
 from stepwell.connections.closing import Closing, Done
@@ -22,7 +23,7 @@ from stepwell.effects import Io
 from stepwell.errors import ConcurrencyError, CorruptRecordError
 from stepwell.journal.codec import thaw
 from stepwell.journal.reader import LAST, Head, Reader, Stored
-from stepwell.journal.records import Checkpoint, Finished, task_id
+from stepwell.journal.records import Checkpoint, Finished, Record, task_id
 from stepwell.journal.writes import unpack
 
 if TYPE_CHECKING:
@@ -137,9 +138,38 @@ class BaseCheckpointSaver(Closing):
             found = [of_namespace(at._replace(ns=ns)) for ns in spaces]
             return heapq.merge(*found, key=lambda t: t.checkpoint["id"], reverse=True)
 
-        has_thread = "thread_id" in given
-        threads = [Address.of(config)] if has_thread else map(Address, self.backend.thread_ids())
+        every = (Address(thread.thread_id) for thread in listing.every(self.backend))
+        threads = [Address.of(config)] if "thread_id" in given else every
         yield from islice((found for at in threads for found in of_thread(at)), limit)
+
+    def thread(self, thread_id: object) -> ThreadInfo | None:
+        """A thread's status, graph, metadata and times, or None if there is no such thread."""
+        found = self.backend.thread(checked_thread_id(thread_id))
+        return found and listing.describe(self.desk, found)
+
+    def threads(
+        self,
+        *,
+        status: str | None = None,
+        graph: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        prefix: str | None = None,
+        older_than: Age | None = None,
+        newer_than: Age | None = None,
+        due_before: Moment | None = None,
+        limit: int = 100,
+        after: ThreadInfo | str | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        """A page of threads. For the next, pass its last item or that item's `cursor` as `after`.
+
+        The most recently updated come first. With `due_before` the earliest deadline does, and
+        otherwise with `prefix` the lowest id: `prefix=""` so walks all threads, missing none that
+        runs meanwhile. An age is a `timedelta`, a number of seconds or a `datetime`.
+        """
+        query = listing.query(
+            graph, metadata, prefix, older_than, newer_than, due_before, limit, after
+        )
+        return listing.page(self.desk, query, status)
 
     def delete_thread(self, thread_id: object) -> None:
         """Delete a thread with all its history. A thread that is running is refused."""
@@ -179,6 +209,24 @@ class BaseCheckpointSaver(Closing):
         spaces = map(of_namespace, self.backend.namespaces(thread_id))
         return heapq.merge(*spaces, key=lambda found: found[1].seq)
 
+    def rewrite(self, session: Session, records: Iterable[tuple[str, int, Record]]) -> None:
+        """Replace all the records of a held thread with these (namespace, seq, record), at once.
+
+        They may be read lazily from the thread itself.
+        """
+        thread_id = session.thread_id
+        effects.run(session.flush())
+        rows = [self.codec.row(thread_id, ns, seq, record) for ns, seq, record in records]
+        rows.sort(key=lambda row: row.seq)
+        sealed = max((row.seq for row in rows if not row.ns), default=0)
+        self.heads.put(thread_id, None)
+        # If the write fails we cannot know which rows are stored, and this is true of both.
+        session.sealed = session.thread.sealed = min(sealed, session.thread.sealed)
+        if not self.backend.rewrite(session.claim, rows, sealed):
+            raise ConcurrencyError(f"Another run has taken over thread {thread_id!r}.")
+        session.thread = self.backend.thread(thread_id) or session.thread
+        session.seq, session.sealed = session.thread.seq, sealed
+
     @contextmanager
     def holding(self, thread_id: str) -> Iterator[Session]:
         """Claim a thread for the length of a `with` block. What it adds is stored all or none."""
@@ -200,6 +248,12 @@ class BaseCheckpointSaver(Closing):
 
     def alist(self, config: Config | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         return self.each_off_loop(self.list(config, **options))
+
+    async def athread(self, thread_id: object) -> ThreadInfo | None:
+        return await self.off_loop(partial(self.thread, thread_id))
+
+    async def athreads(self, **conditions: Any) -> builtins.list[ThreadInfo]:
+        return await self.off_loop(partial(self.threads, **conditions))
 
     async def adelete_thread(self, thread_id: object) -> None:
         await self.off_loop(partial(self.delete_thread, thread_id))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import heapq
 import threading
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from operator import attrgetter
 
 from msgspec.structs import replace
 
-from stepwell.checkpoint.backend import Append, Claim, Row, ThreadRow
+from stepwell.checkpoint.backend import Append, Claim, Query, Row, ThreadRow, new_epoch
 from stepwell.checkpoint.base import BaseCheckpointSaver
 
 _seq = attrgetter("seq")
@@ -41,6 +43,7 @@ class MemoryBackend:
         thread = self._threads.get(claim.thread_id)
         if thread is None:
             thread = self._threads[claim.thread_id] = ThreadRow(claim.thread_id, claim.owner)
+            thread.created_at = thread.updated_at = time.time()
             self._rows[claim.thread_id] = {}
         if thread.owner in ("", claim.replaces):
             thread.owner = claim.owner
@@ -63,7 +66,9 @@ class MemoryBackend:
             thread.seq = row.seq
         if release := append.release:
             thread.owner, thread.sealed = "", release.sealed
-            thread.status = release.status or thread.status
+            if release.status is not None:
+                thread.status, thread.graph, thread.due = release.status, release.graph, release.due
+                thread.metadata, thread.updated_at = thread.metadata | release.metadata, time.time()
             if not thread.seq and not thread.status:
                 del self._threads[append.thread_id], self._rows[append.thread_id]
         return True
@@ -83,11 +88,27 @@ class MemoryBackend:
             thread = self._threads.get(thread_id)
             return thread and replace(thread)
 
-    def thread_ids(self) -> list[str]:
-        return list(self._threads)
+    def threads(self, query: Query) -> list[ThreadRow]:
+        first = heapq.nlargest if query.order == "updated_at" else heapq.nsmallest
+        with self._lock:
+            found = filter(query.matches, self._threads.values())
+            return [replace(thread) for thread in first(query.limit, found, key=query.position)]
 
     def namespaces(self, thread_id: str) -> list[str]:
         return list(self._rows.get(thread_id, ()))
+
+    def rewrite(self, claim: Claim, rows: Sequence[Row], sealed: int) -> bool:
+        spaces: dict[str, list[Row]] = {}
+        for row in rows:
+            spaces.setdefault(row.ns, []).append(row)
+        with self._lock:
+            thread = self._threads.get(claim.thread_id)
+            if thread is None or thread.owner != claim.owner:
+                return False
+            self._rows[claim.thread_id] = spaces
+            thread.epoch, thread.sealed = new_epoch(), sealed
+            thread.seq = max(thread.seq, rows[-1].seq if rows else 0)
+            return True
 
     def delete(self, claim: Claim) -> bool:
         with self._lock:

@@ -72,6 +72,20 @@ class SqliteDatabase(Closing):
                     cursor.execute(f"CREATE TABLE {table} AS SELECT {version} AS version")
         check_format(name, self.execute(f"SELECT version FROM {table}")[0][0], version)
 
+    def shrink(self) -> bool:
+        """Give free pages back and empty the log. False if a reader still needs the log."""
+        if not self.path:
+            return True
+        with self.lock:
+            # Unlike `execute`, this steps the statement to its end, and each step frees one page.
+            self.connection.executescript("PRAGMA incremental_vacuum")
+            # Writers wait while we wait for readers, so we do not wait for long.
+            self.execute("PRAGMA busy_timeout = 1000")
+            try:
+                return not self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+            finally:
+                self.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000:.0f}")
+
     def close(self) -> None:
         if not self._borrowed:
             with self.lock:
@@ -134,6 +148,9 @@ def _open(target: str) -> sqlite3.Connection:
             check_same_thread=False,
             uri=target.startswith("file:"),
         )
+        # This holds for a new file only, and lets it shrink when rows are deleted.
+        if not connection.execute("PRAGMA page_count").fetchone()[0]:
+            connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
         # Changing the journal mode ignores the busy timeout when processes race to do it.
         retrying(lambda: connection.execute("PRAGMA journal_mode=WAL").fetchall(), _is_busy)
     except sqlite3.DatabaseError as error:
@@ -142,6 +159,7 @@ def _open(target: str) -> sqlite3.Connection:
             "and is writable, and that no other connection holds a transaction open on it."
         ) from error
     connection.execute("PRAGMA synchronous=FULL")
+    connection.execute("PRAGMA secure_delete=ON")
     return connection
 
 

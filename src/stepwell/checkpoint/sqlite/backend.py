@@ -1,67 +1,62 @@
-"""The storage primitives on SQLite.
-
-A record's key is its thread's number times 2**32 plus its seq. A thread's records so lie together
-in the table's own tree, and a step writes to no index.
-"""
+"""The storage primitives on SQLite."""
 
 from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from stepwell.checkpoint.backend import LEASE_SECONDS, Append, Claim, Row, ThreadRow
+from msgspec.json import decode, encode
+
+from stepwell.checkpoint import sql
+from stepwell.checkpoint.backend import (
+    LEASE_SECONDS,
+    Append,
+    Claim,
+    Query,
+    Release,
+    Row,
+    ThreadRow,
+    label,
+    new_epoch,
+)
+from stepwell.checkpoint.sqlite.schema import TABLES
 from stepwell.connections.sqlite import SqliteDatabase
 from stepwell.journal.records import FORMAT
 
-_SCHEMA = (
-    """CREATE TABLE stepwell_threads (
-        number INTEGER PRIMARY KEY,
-        thread_id TEXT NOT NULL UNIQUE,
-        epoch TEXT NOT NULL,
-        sealed INTEGER NOT NULL DEFAULT 0,
-        status TEXT NOT NULL DEFAULT '',
-        graph TEXT NOT NULL DEFAULT '',
-        owner TEXT NOT NULL,
-        expires REAL NOT NULL)""",
-    """CREATE TABLE stepwell_records (
-        key INTEGER PRIMARY KEY,
-        ns TEXT NOT NULL,
-        is_checkpoint INTEGER NOT NULL,
-        checksum INTEGER NOT NULL,
-        body BLOB NOT NULL)""",
-    "CREATE INDEX stepwell_records_ns ON stepwell_records (ns, key) WHERE ns != ''",
-)
+T = TypeVar("T")
+Executor = sqlite3.Cursor | sqlite3.Connection
+
 _OWN_KEYS = "key BETWEEN number << 32 AND (number << 32) + 0xFFFFFFFF"
-_THREAD = f"""
-    SELECT thread_id, epoch,
-        coalesce((SELECT max(key) & 0xFFFFFFFF FROM stepwell_records WHERE {_OWN_KEYS}), 0),
-        sealed, status, owner, owner != '' AND expires < ?
-    FROM stepwell_threads WHERE thread_id = ?"""
-_CLAIM = """
-    INSERT INTO stepwell_threads (thread_id, epoch, owner, expires)
-    VALUES (:thread, :owner, :owner, :now + :lease)
+_SEQ = f"""coalesce(max(rewritten_at_seq,
+    (SELECT max(key) & 0xFFFFFFFF FROM stepwell_records WHERE {_OWN_KEYS})), rewritten_at_seq)"""
+_COLUMNS = f"""thread_id, epoch, {_SEQ}, sealed, status, owner, expires,
+    graph, metadata, due, created_at, updated_at"""
+_THREAD = f"SELECT {_COLUMNS} FROM stepwell_threads WHERE thread_id = ?"
+_CLAIM = f"""
+    INSERT INTO stepwell_threads (thread_id, epoch, owner, expires, created_at, updated_at)
+    VALUES (?1, ?2, ?2, ?4 + {LEASE_SECONDS}, ?4, ?4)
     ON CONFLICT (thread_id) DO UPDATE
-    SET owner = :owner, expires = :now + :lease, status = iif(owner = '', status, 'crashed')
-    WHERE owner IN ('', :replaces) OR expires < :now"""
+    SET owner = ?2, expires = excluded.expires, status = iif(owner = '', status, 'crashed')
+    WHERE owner IN ('', ?3) OR expires < ?4"""
 _HELD = "thread_id = ? AND owner = ?"
 _INSERT = f"""
     INSERT INTO stepwell_records
     SELECT (number << 32) + ?, ?, ?, ?, ? FROM stepwell_threads WHERE {_HELD}"""
+_LET_GO = f"UPDATE stepwell_threads SET owner = '', sealed = ? WHERE {_HELD}"
 _RELEASE = f"""
     UPDATE stepwell_threads
-    SET owner = '', sealed = ?1, status = coalesce(?2, status), graph = iif(?2 IS NULL, graph, ?3)
-    WHERE {_HELD}"""
-_DROP_IF_EMPTY = f"""
-    DELETE FROM stepwell_threads WHERE thread_id = ? AND status = ''
-    AND NOT EXISTS (SELECT 1 FROM stepwell_records WHERE {_OWN_KEYS})"""
+    SET owner = '', sealed = ?, status = ?, graph = ?, due = ?, updated_at = ? WHERE {_HELD}"""
+_DROP_IF_EMPTY = f"DELETE FROM stepwell_threads WHERE thread_id = ? AND status = '' AND {_SEQ} = 0"
 _READ = """
     SELECT key & 0xFFFFFFFF, ns, is_checkpoint, checksum, body FROM stepwell_records
     WHERE ns = ?2 {} AND key BETWEEN
         (SELECT (number << 32) + ?3 FROM stepwell_threads WHERE thread_id = ?1) AND
         (SELECT (number << 32) + ?4 FROM stepwell_threads WHERE thread_id = ?1)
     ORDER BY key {} LIMIT ?5"""
+_HAS_LABEL = """EXISTS (SELECT 1 FROM stepwell_labels
+    WHERE number = t.number AND name = ? AND +label = ?)"""
 
 _WAL_PAGES = 128
 """A short log is soon reused, and syncing a file that does not grow is a third quicker."""
@@ -72,54 +67,40 @@ class SqliteBackend:
 
     def __init__(self, database: SqliteDatabase) -> None:
         self._database = database
-        database.create_tables("stepwell_journal", FORMAT, _SCHEMA)
+        database.create_tables("stepwell_journal", FORMAT, TABLES)
         if database.path:
             database.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
 
-    @contextmanager
-    def _unsynced(self) -> Iterator[sqlite3.Cursor]:
+    def _unsynced(self, work: Callable[[Executor], T]) -> T:
         """A transaction that a power cut may undo. That suits claims, whose owners it ends too."""
         database = self._database
         with database.lock:
             if database.path:
-                database.execute("PRAGMA synchronous = NORMAL")
+                database.connection.execute("PRAGMA synchronous = NORMAL")
             try:
                 with database.transaction() as cursor:
-                    yield cursor
+                    return work(cursor)
             finally:
                 if database.path:
-                    database.execute("PRAGMA synchronous = FULL")
+                    database.connection.execute("PRAGMA synchronous = FULL")
 
     def claim(self, claims: Sequence[Claim]) -> list[ThreadRow]:
-        threads = []
-        with self._unsynced() as cursor:
-            now = time.time()
-            for claim in claims:
-                names = {
-                    "thread": claim.thread_id,
-                    "owner": claim.owner,
-                    "replaces": claim.replaces,
-                }
-                cursor.execute(_CLAIM, {**names, "now": now, "lease": LEASE_SECONDS})
-                threads.append(
-                    ThreadRow(*cursor.execute(_THREAD, (now, claim.thread_id)).fetchone())
-                )
-        return threads
+        return self._unsynced(lambda cursor: [_claim(cursor, claim) for claim in claims])
 
     def renew(self, claims: Sequence[Claim]) -> None:
-        with self._unsynced() as cursor:
-            cursor.executemany(
+        self._unsynced(
+            lambda cursor: cursor.executemany(
                 f"UPDATE stepwell_threads SET expires = ? WHERE {_HELD}",
                 [(time.time() + LEASE_SECONDS, claim.thread_id, claim.owner) for claim in claims],
             )
+        )
 
     def append(self, appends: Sequence[Append]) -> list[bool]:
         database, first = self._database, appends[0]
         if len(appends) == 1 == len(first.rows) and first.release is None and database.path:
             with database.lock:
                 return [_append(database.connection, first)]
-        has_rows = any(append.rows for append in appends)
-        with database.transaction() if has_rows else self._unsynced() as cursor:
+        with database.transaction() as cursor:
             return [_append(cursor, append) for append in appends]
 
     def read(
@@ -132,43 +113,114 @@ class SqliteBackend:
         ]
 
     def thread(self, thread_id: str) -> ThreadRow | None:
-        found = self._database.execute(_THREAD, (time.time(), thread_id))
-        return ThreadRow(*found[0]) if found else None
+        found = self._database.execute(_THREAD, (thread_id,))
+        return _thread(found[0]) if found else None
 
-    def thread_ids(self) -> list[str]:
-        return [row[0] for row in self._database.execute("SELECT thread_id FROM stepwell_threads")]
+    def threads(self, query: Query) -> list[ThreadRow]:
+        tests, values = sql.conditions(query, "?")
+        labels = [(name, label(name, value)) for name, value in query.metadata.items()]
+        source = "stepwell_threads t"
+        if query.order == "updated_at" and query.held:
+            source += " INDEXED BY stepwell_threads_held"
+        elif query.order == "updated_at" and labels:
+            source = f"""(SELECT number, updated_at FROM stepwell_labels WHERE label = ?)
+                CROSS JOIN {source} USING (number, updated_at)"""
+            values.insert(0, labels.pop(0)[1])
+        where = " AND ".join(tests + [_HAS_LABEL] * len(labels))
+        found = self._database.execute(
+            f"SELECT {_COLUMNS} FROM {source} WHERE {where} "
+            f"ORDER BY {sql.ORDER[query.order]} LIMIT ?",
+            (*values, *(part for pair in labels for part in pair), query.limit),
+        )
+        return list(map(_thread, found))
 
     def namespaces(self, thread_id: str) -> list[str]:
         query = f"""SELECT DISTINCT ns FROM stepwell_threads JOIN stepwell_records ON {_OWN_KEYS}
             WHERE thread_id = ?"""
         return [row[0] for row in self._database.execute(query, (thread_id,))]
 
-    def delete(self, claim: Claim) -> bool:
+    def rewrite(self, claim: Claim, rows: Sequence[Row], sealed: int) -> bool:
         with self._database.transaction() as cursor:
             found = cursor.execute(
-                f"DELETE FROM stepwell_threads WHERE {_HELD} RETURNING number << 32",
-                (claim.thread_id, claim.owner),
+                f"""UPDATE stepwell_threads SET epoch = ?, sealed = ?, rewritten_at_seq = {_SEQ}
+                WHERE {_HELD} RETURNING number << 32""",
+                (new_epoch(), sealed, claim.thread_id, claim.owner),
             ).fetchall()
-            for key in found:
-                cursor.execute(
-                    "DELETE FROM stepwell_records WHERE key BETWEEN ?1 AND ?1 + 0xFFFFFFFF", key
-                )
-        return bool(found)
+            if not found:
+                return False
+            cursor.execute(
+                "DELETE FROM stepwell_records WHERE key BETWEEN ?1 AND ?1 + 0xFFFFFFFF", found[0]
+            )
+            _append(cursor, Append(claim.thread_id, claim.owner, list(rows)))
+        self._shrink()
+        return True
+
+    def delete(self, claim: Claim) -> bool:
+        with self._database.transaction() as cursor:
+            held = claim.thread_id, claim.owner
+            if not cursor.execute(f"DELETE FROM stepwell_threads WHERE {_HELD}", held).rowcount:
+                return False
+        self._shrink()
+        return True
+
+    def _shrink(self) -> None:
+        if not self._database.shrink():
+            import logging
+
+            logging.getLogger("stepwell").warning(
+                "Another connection is reading %s, so deleted data stays in the file or its log "
+                "for now. When that reader has finished, run PRAGMA wal_checkpoint(TRUNCATE).",
+                self._database.path,
+            )
 
     def close(self) -> None:
         self._database.close()
 
 
-def _append(cursor: sqlite3.Cursor | sqlite3.Connection, append: Append) -> bool:
+def _thread(found: Sequence[Any]) -> ThreadRow:
+    thread = ThreadRow(*found)
+    thread.lapsed = bool(thread.owner) and found[6] < time.time()
+    thread.metadata = decode(found[8])
+    return thread
+
+
+def _claim(cursor: Executor, claim: Claim) -> ThreadRow:
+    cursor.execute(_CLAIM, (claim.thread_id, claim.owner, claim.replaces, time.time()))
+    return _thread(cursor.execute(_THREAD, (claim.thread_id,)).fetchone())
+
+
+def _append(cursor: Executor, append: Append) -> bool:
     held = append.thread_id, append.owner
     for row in append.rows:
-        values = (row.seq, row.ns, row.is_checkpoint, row.checksum, row.body, *held)
+        # An int is bound at once, and a bool only after a search for an adapter.
+        values = (row.seq, row.ns, int(row.is_checkpoint), row.checksum, row.body, *held)
         if not cursor.execute(_INSERT, values).rowcount:
             return False
-    if release := append.release:
-        values = (release.sealed, release.status, release.graph, *held)  # type: ignore[assignment]
-        if not cursor.execute(_RELEASE, values).rowcount:
-            return False
-        if not release.sealed:
-            cursor.execute(_DROP_IF_EMPTY, (append.thread_id,))
+    return append.release is None or _release(cursor, held, append.release)
+
+
+def _release(cursor: Executor, held: tuple[str, str], release: Release) -> bool:
+    if release.status is None:
+        cursor = cursor.execute(_LET_GO, (release.sealed, *held))
+    else:
+        values = (release.sealed, release.status, release.graph, release.due, time.time(), *held)
+        cursor = cursor.execute(_RELEASE, values)
+    if not cursor.rowcount:
+        return False
+    if release.metadata and release.status is not None:
+        _merge(cursor, held[0], release.metadata)
+    if not release.sealed:
+        cursor.execute(_DROP_IF_EMPTY, held[:1])
     return True
+
+
+def _merge(cursor: Executor, thread_id: str, metadata: dict[str, Any]) -> None:
+    find = "SELECT number, updated_at, metadata FROM stepwell_threads WHERE thread_id = ?"
+    number, updated_at, before = cursor.execute(find, (thread_id,)).fetchone()
+    after = encode(decode(before) | metadata).decode()
+    if after != before:
+        cursor.execute("UPDATE stepwell_threads SET metadata = ? WHERE number = ?", (after, number))
+        cursor.executemany(
+            "REPLACE INTO stepwell_labels VALUES (?, ?, ?, ?)",
+            [(number, name, label(name, value), updated_at) for name, value in metadata.items()],
+        )
