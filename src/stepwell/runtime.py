@@ -21,7 +21,8 @@ def _ignore(*_: Any) -> None:
 class RunControl:
     """Asks one run to stop at its next step boundary. Any thread may call it."""
 
-    drain_reason: str | None = None
+    def __init__(self) -> None:
+        self.drain_reason: str | None = None
 
     def request_drain(self, reason: str = "shutdown") -> None:
         self.drain_reason = reason

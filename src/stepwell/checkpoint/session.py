@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from stepwell.checkpoint import owners
 from stepwell.checkpoint.backend import LEASE_SECONDS, Append, Claim, Release, Row, ThreadRow
 from stepwell.checkpoint.batcher import Batcher, Turn
-from stepwell.effects import Machine, Sleep
+from stepwell.effects import Effect, Machine, Sleep
 from stepwell.errors import ConcurrencyError, StorageError
 from stepwell.journal.records import Checkpoint, Record, checkpoint_id
 
@@ -95,11 +95,20 @@ class Session:
             self._waiting_bytes += (size := len(rows[0].body))
             return size
 
-    def flush(self, wait: bool = True) -> Machine[None]:
+    def flush(self, wait: bool = True) -> Iterable[Effect]:
         """Store what is queued. Without `wait` that is only begun, unless too much is behind."""
+        backend = self.desk.backend
+        if backend.blocking:
+            return self._flush(wait)
+        # A write to memory cannot fail, and is too quick to be worth a batch.
+        with self._lock:
+            rows, self._rows = self._rows, []
+            backend.append([Append(self.thread_id, self.claim.owner, rows)])
+        return ()
+
+    def _flush(self, wait: bool) -> Machine[None]:
         commits = self.desk.commits
-        is_behind = len(self._rows) >= _BACKLOG_ROWS or self._waiting_bytes >= _BACKLOG_BYTES
-        if wait or is_behind or not commits.blocking:
+        if wait or len(self._rows) >= _BACKLOG_ROWS or self._waiting_bytes >= _BACKLOG_BYTES:
             yield Turn(commits, self)
         else:
             commits.start(Turn(commits, self))

@@ -144,15 +144,18 @@ def _unrouted(result: Any) -> Any:
 def load(run: Run, head: Head | None, horizon: int | None = None) -> None:
     assert run.log is not None
     if run.state.tracker is None:
-        run.state = State(run.plan, Tracker({} if head is None else head.tree, run.plan.untracked))
+        run.state = State(
+            run.plan,
+            Tracker({} if head is None else head.tree, run.plan.fields, run.plan.untracked),
+        )
     if head is not None:
         run.log.start_from(head, horizon)
         run.step = head.checkpoint.step + 1
         run.frontier.joins, run.frontier.deferred = head.checkpoint.joins, head.checkpoint.deferred
         run.frontier.deferred = [name for name in run.frontier.deferred if name in run.plan.nodes]
         run.state.fill(defaults=head.checkpoint.source != "input")
-        if head.is_latest:
-            run.state.values.update(stored.steered(head))
+        if head.notes and head.is_latest:
+            run.state.set(stored.steered(head))
     run.limit_steps()
 
 
@@ -201,7 +204,7 @@ def resume(
     if command is not None and command.resumes:
         answers = questions.match(command.resume, [q.id for q in pending.open_questions])
     load(run, head, head.end if forks else None)
-    run.state.values.update(pending.edits)
+    run.state.set(pending.edits)
     run.frontier.tasks, run.answers = pending.tasks, pending.answers
     run.is_resuming = run.has_output = True
     before = run.state.sync()

@@ -9,6 +9,8 @@ from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from stepwell.effects import Interruptible, pool
 from stepwell.engine.plan import Action
 from stepwell.errors import NodeCancelledError, NodeTimeoutError
@@ -25,11 +27,10 @@ class Cancelled(BaseException):
     """Unwinds a run whose caller has gone."""
 
 
-class Call(Interruptible):
-    __slots__ = ("action", "argument", "scope")
-
-    def __init__(self, scope: Scope, action: Action, argument: Any) -> None:
-        self.scope, self.action, self.argument = scope, action, argument
+class Call(Struct, Interruptible, eq=False):
+    scope: Scope
+    action: Action
+    argument: Any
 
     def _bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return partial(function, **{name: get(self.scope) for name, get in self.action.wants})

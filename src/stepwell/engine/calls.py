@@ -13,7 +13,7 @@ from stepwell.engine import policies
 from stepwell.engine.call import Call
 from stepwell.engine.fan import Fan, Stop, Wait
 from stepwell.engine.plan import Action, Node
-from stepwell.engine.scope import Scope
+from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.errors import GraphBubbleUp, GraphInterrupt
 from stepwell.journal.codec import Tree, freeze_at, thaw
 from stepwell.journal.records import FORMAT, Called
@@ -90,7 +90,8 @@ def start(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         )
     parent.check()
     parent.progress()
-    children = parent.children or vars(parent).setdefault("children", Children(parent))
+    with FIRST_USE:
+        children = parent.children = parent.children or Children(parent)
     loop = parent.run.loop
     future = loop.create_future() if loop and is_running(loop) else TaskFuture()
     key, number = f"{parent.key}/{node.name}:{parent.count(node.name)}", parent.count("")
@@ -163,10 +164,9 @@ def _recorded(
         return thaw(task.calls[key])
 
     def scope_for(number: int = 1, began: float | None = None) -> Scope:
-        scope = Scope(run, task, node)
-        scope.parent, scope.key, scope.slot, scope.context = parent, key, slot, context
-        scope.attempt, scope.began, scope.timeout = number, began, node.timeout
-        return scope
+        return Scope(
+            run, task, node, False, parent, key, slot, number, began, node.timeout, context=context
+        )
 
     def call() -> Machine[Any]:
         return policies.retrying(node, lambda *n: _attempt(scope_for(*n), argument))
@@ -185,7 +185,9 @@ def _recorded(
             value = yield from call()
         if run.log is not None and keeps:
             tree = freeze_at(where, value)
-            vars(task).setdefault("calls", {})[key] = tree
+            with FIRST_USE:
+                task.calls = task.calls or {}
+                task.calls[key] = tree
             run.log.note(Called(FORMAT, task.index, key, tree))
             yield from run.log.flush()
             value = thaw(tree)

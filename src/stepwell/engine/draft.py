@@ -7,10 +7,9 @@ from operator import is_
 from typing import Any
 
 from stepwell.engine.plan import ROOT, Plan, Shape
+from stepwell.engine.task import NOTHING
 from stepwell.journal.codec import ATOMS
 from stepwell.journal.structure import attributes, clone, same
-
-_NOTHING: Mapping[str, Any] = {}
 
 
 class Draft:
@@ -21,16 +20,23 @@ class Draft:
     """
 
     __slots__ = ("given", "originals", "shape", "sizes", "view")
+    view: Any
 
     def __init__(
         self, plan: Plan, shape: Shape, values: dict[str, Any], remaining: int, private: bool
     ) -> None:
-        self.shape = shape
-        self.originals = _NOTHING
-        if shape is plan.state and len(values) == len(shape.names) == len(plan.fields):
-            given = values.copy()
+        self.shape, self.originals, self.sizes = shape, NOTHING, NOTHING
+        if shape.is_everything and not private:
+            self.given, self.view = values, values.copy()
         else:
-            given = {name: values[name] for name in shape.names if name in values}
+            self._select(plan, values, remaining, private)
+        if plan.reducers:
+            given = self.given
+            self.sizes = {n: len(given[n]) for n in plan.reducers if type(given.get(n)) is list}
+
+    def _select(self, plan: Plan, values: dict[str, Any], remaining: int, private: bool) -> None:
+        shape = self.shape
+        given = {name: values[name] for name in shape.names if name in values}
         if private:
             self.originals = {
                 name: value
@@ -44,11 +50,7 @@ class Draft:
         if shape.build is not None:
             self._build()
         else:
-            self.view = given.get(ROOT) if ROOT in plan.fields else given.copy()
-        self.sizes = _NOTHING
-        if plan.reducers:
-            given = self.given
-            self.sizes = {n: len(given[n]) for n in plan.reducers if type(given.get(n)) is list}
+            self.view = given.get(ROOT) if shape.is_root else given.copy()
 
     def _build(self) -> None:
         assert self.shape.build is not None
@@ -69,12 +71,12 @@ class Draft:
     def assigned(self) -> Mapping[str, Any]:
         """The keys or attributes of the view that were bound to something else."""
         given, view = self.given, self.view
-        if self.shape.build is not None:
-            view = attributes(view)
-        elif ROOT in given or type(view) is not dict:
-            return _NOTHING
+        if not self.shape.is_everything:
+            if self.shape.is_root:
+                return NOTHING
+            view = attributes(view) if self.shape.build else view
         if len(view) == len(given) and all(map(is_, view.values(), given.values())):
-            return _NOTHING
+            return NOTHING
         return {k: v for k, v in view.items() if k not in given or given[k] is not v}
 
     def edited(self) -> dict[str, Any]:

@@ -19,10 +19,9 @@ from stepwell.engine import begin, lifecycle, stored
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import EDIT, coerce, read, read_input, suggest
 from stepwell.engine.run import Run
-from stepwell.engine.scope import Scope
-from stepwell.engine.step import routes_taken
+from stepwell.engine.step import add_routes
 from stepwell.engine.task import Outcome, Task, in_write_order
-from stepwell.engine.work import route
+from stepwell.engine.work import perform
 from stepwell.errors import InvalidUpdateError
 from stepwell.journal.reader import Head
 from stepwell.journal.records import Checkpoint, seq_of
@@ -84,7 +83,7 @@ def _superstep(run: Run, log: Log, updates: list[StateUpdate]) -> Machine[None]:
         updates = [first._replace(as_node=_inferred(run, last))]
     elif any(update.as_node is None for update in updates):
         raise InvalidUpdateError("as_node is required when applying multiple updates")
-    edits = [_as_task(run, update) for update in updates]
+    edits = [_as_task(run, update, first.as_node is not None) for update in updates]
     names = {task.name for task in edits}
     pending = {task.name for task in frontier.tasks} & names
     if first.as_node is None and last is not None and names != {START} and last.nodes:
@@ -97,11 +96,12 @@ def _superstep(run: Run, log: Log, updates: list[StateUpdate]) -> Machine[None]:
     if log.head is not None and log.head.is_latest:
         record.results = log.results([t for t in edits if _takes_place_of(t, was_pending, pending)])
     for task in edits:
-        yield from _route(run, task)
+        if task.name != END:
+            yield from perform(run, task, is_alone=True)
     if ends_step:
         done = [task for task in frontier.tasks if task.is_done]
         frontier.advance(in_write_order([*done, *edits]))
-        record.routes = routes_taken([*done, *edits])
+        record.routes = _routes_taken([*done, *edits])
     elif pending:
         _stand_in(run, updates, edits)
         record.nodes, record.routes = (last.nodes, last.routes) if last else ([], {})
@@ -110,9 +110,16 @@ def _superstep(run: Run, log: Log, updates: list[StateUpdate]) -> Machine[None]:
         record.nodes, record.routes = last.nodes, _reroute(run, last, edits)
     else:
         frontier.advance(edits)
-        record.routes = routes_taken(edits)
+        record.routes = _routes_taken(edits)
     _let_edit_win(run, edits)
     _commit(run, log, record)
+
+
+def _routes_taken(tasks: Sequence[Task]) -> dict[str, list[str]]:
+    routes: dict[str, list[str]] = {}
+    for task in tasks:
+        add_routes(routes, task)
+    return routes
 
 
 def _commit(run: Run, log: Log, record: Checkpoint) -> None:
@@ -135,14 +142,14 @@ def _inferred(run: Run, last: Checkpoint | None) -> str:
     return last.nodes[0] if last.nodes and last.nodes[0] in plan.nodes else END
 
 
-def _as_task(run: Run, update: StateUpdate) -> Task:
+def _as_task(run: Run, update: StateUpdate, is_named: bool) -> Task:
     plan, name = run.plan, update.as_node or END
-    if name not in plan.nodes and name != END:
+    if name not in plan.nodes and (name != END or is_named):
         raise InvalidUpdateError(
             f"Node {name} does not exist. "
             + suggest(name, plan.targets, "Name a node of the graph.")
         )
-    task = Task(name)
+    task = Task(name, is_applied=True)
     task.outcome = read(plan, update.values, EDIT)
     coerce(plan, task.outcome)
     return task
@@ -170,14 +177,6 @@ def _settle_siblings(run: Run, updates: Sequence[StateUpdate]) -> bool:
     return True
 
 
-def _route(run: Run, task: Task) -> Machine[None]:
-    assert task.outcome is not None
-    node = run.plan.nodes.get(task.name)
-    task.outcome.routes = ()
-    if node is not None and node.routers:
-        task.outcome.routes = yield from route(Scope(run, task, node), run.state.values)
-
-
 def _stand_in(run: Run, updates: Sequence[StateUpdate], edits: Sequence[Task]) -> None:
     """Mark the replaced tasks done. What follows them still waits for their siblings."""
     for update, edit in zip(updates, edits, strict=True):
@@ -185,7 +184,7 @@ def _stand_in(run: Run, updates: Sequence[StateUpdate], edits: Sequence[Task]) -
         goto, routes = edit.outcome.goto, edit.outcome.routes
         for task in run.frontier.tasks:
             if _is_replaced(task, [update]):
-                task.outcome = task.outcome if task.is_done and task.outcome else Outcome([])
+                task.outcome = task.outcome if task.is_done and task.outcome else Outcome.of([])
                 task.outcome.goto, task.outcome.routes = [*task.outcome.goto, *goto], routes
                 task.error, task.questions, task.is_paused = None, (), False
                 goto = routes = ()
@@ -194,7 +193,7 @@ def _stand_in(run: Run, updates: Sequence[StateUpdate], edits: Sequence[Task]) -
 def _reroute(run: Run, last: Checkpoint, edits: Sequence[Task]) -> dict[str, list[str]]:
     frontier, nodes = run.frontier, run.plan.nodes
     others = {n: to for n, to in last.routes.items() if all(n != edit.name for edit in edits)}
-    routes = others | routes_taken(list(edits))
+    routes = others | _routes_taken(list(edits))
     chosen = {to for edit in edits for to in last.routes.get(edit.name, ())}
     chosen -= {to for name in last.nodes if name in nodes for to in nodes[name].successors}
     chosen -= {to for targets in others.values() for to in targets}

@@ -42,6 +42,13 @@ class Events:
             if mode in sink.modes:
                 sink.put(sink.shape(mode, self.ns, data))
 
+    def custom(self, data: Any) -> None:
+        """A node that reads the custom stream of its subgraph keeps it from the graph above."""
+        takers = [sink for sink in self.own if "custom" in sink.modes] or self.sinks
+        for sink in takers:
+            if "custom" in sink.modes:
+                sink.put(sink.shape("custom", self.ns, data))
+
     def stage(self, mode: str, make: Callable[[str | Sequence[str]], Any]) -> None:
         """`make` is given the keys that a sink shows, and returns that sink's own copy."""
         for sink in self.sinks:
@@ -125,13 +132,17 @@ class Events:
             return
         mark = {"__metadata__": {"cached": True}} if task.is_cached else {}
         self.stage(
-            "updates", lambda keys: {task.ran_as: self._copy(update(outcome.shown, keys)), **mark}
+            "updates",
+            lambda keys: {
+                task.ran_as or task.name: self._copy(update(outcome.shown, keys)),
+                **mark,
+            },
         )
         if self._tells_tasks and not task.is_cached:
             if outcome.is_handled:
                 self._result(task, task.name, task.error, ())
             shown = results(outcome.shown, run.plan.only_field or run.plan.fields)
-            self._result(task, task.ran_as, None, (), shown)
+            self._result(task, task.ran_as or task.name, None, (), shown)
 
     def _result(self, task: Task, name: str, error: Any, asked: Any, shown: Any = None) -> None:
         def make() -> dict[str, Any]:

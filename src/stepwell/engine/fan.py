@@ -7,6 +7,7 @@ machines that wait all overlap, while a thousand quick ones share a few workers.
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
@@ -113,22 +114,26 @@ class Fan:
 class Wait(Effect):
     """Waits until the fan has news or is idle. With `to_the_end`, only idle will do."""
 
-    def __init__(self, fan: Fan, to_the_end: bool = False) -> None:
-        self.fan, self.to_the_end = fan, to_the_end
+    def __init__(self, fan: Fan, to_the_end: bool = False, due: float | None = None) -> None:
+        self.fan, self.to_the_end, self.due = fan, to_the_end, due
+
+    def _left(self) -> float | None:
+        return None if self.due is None else self.due - time.monotonic()
 
     def _is_over(self) -> bool:
         return self.fan.is_idle or (bool(self.fan.news) and not self.to_the_end)
 
     def run(self) -> None:
         with self.fan._changed:
-            self.fan._changed.wait_for(self._is_over)
+            if not self.fan._changed.wait_for(self._is_over, self._left()):
+                raise TimeoutError("The step ran past the graph's step_timeout.")
 
     async def arun(self) -> None:
         import asyncio
 
         while not self._is_over():
             self.fan._waiter = asyncio.get_running_loop().create_future()
-            await self.fan._waiter
+            await asyncio.wait_for(self.fan._waiter, self._left())
 
 
 class Stop(Wait):

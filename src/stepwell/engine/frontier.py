@@ -47,8 +47,7 @@ class Frontier:
         pulled = {task.name: task for task in self.tasks if task.send is None}
         for target in targets:
             if not isinstance(target, str):
-                sent.append(task := Task(target.node))
-                task.send = target
+                sent.append(Task(target.node, 0, target))
             elif self.plan.nodes[target].is_deferred and target not in pulled:
                 self.deferred = sorted({*self.deferred, target})
             elif target not in pulled:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from operator import is_
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.json import encode
 
 from stepwell.checkpoint.session import Session
-from stepwell.effects import Machine
+from stepwell.effects import Effect
 from stepwell.engine import stored
 from stepwell.engine.settings import stored_metadata
 from stepwell.engine.state import unwrap
@@ -76,9 +76,8 @@ class Log:
             self.head.cost += (self.session.seq - head.end) * RECORD_COST
             self.skips = [horizon, self.session.seq + 1]
 
-    def flush(self) -> Machine[None]:
-        if self._durability != "exit":
-            yield from self.session.flush(self._durability == "sync")
+    def flush(self) -> Iterable[Effect]:
+        return () if self._durability == "exit" else self.session.flush(self._durability == "sync")
 
     def note(self, note: Note) -> None:
         if self.unsaved is None and self.head is not None:
@@ -103,12 +102,12 @@ class Log:
         return [
             Result(task.index, self._shown(task.outcome))
             for task in tasks
-            if task.outcome is not None and not task.is_saved
+            if task.outcome is not None and not task.is_saved and not task.is_handling
         ]
 
     def _shown(self, outcome: Outcome) -> list[Written]:
         values, untracked = self.run.state.values, self.run.plan.untracked
-        shown = [Written(name, "state") for name in outcome.whole]
+        shown = [Written(name, "state") for name in outcome.whole] if outcome.whole else []
         for name, value in outcome.writes:
             if type(value) is int and not outcome.whole and name not in untracked:
                 shown.append(Written(name, "value", freeze(value)))

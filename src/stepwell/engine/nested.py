@@ -10,12 +10,12 @@ from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import State, unwrap
 from stepwell.engine.task import Outcome, Task, Write
-from stepwell.journal.codec import ATOMS
+from stepwell.journal.codec import ATOMS, freeze_at, thaw
 from stepwell.journal.structure import clone, extends, same
 from stepwell.types import Overwrite
 
 LEDGER = "__added__"
-"""A subgraph's own writes to shared fields. Kept in its state, it survives whatever that does."""
+"""A subgraph's own writes to shared fields. Stored with its state, they survive a pause."""
 
 
 def attach(run: Run, scope: Scope, given: Any) -> None:
@@ -60,6 +60,7 @@ class Contribution:
                 self.held[name] = values[name][:] if type(values[name]) is list else values[name]
                 if field.reduces_like(run.plan.fields[name]) and field.novel is None:
                     self.mirrored.add(name)
+        self._ledger: list[Any] = []
         is_persistent = run.settings.is_persistent
         self.is_exact = scope.is_alone and not is_persistent
         self.ledgered = {
@@ -73,27 +74,27 @@ class Contribution:
 
     def seed(self, state: State, given: Outcome) -> None:
         """What has been reduced once is taken as it is."""
-        if self.ledgered:
-            state.values[LEDGER] = []
-        if self.run.settings.is_persistent:
-            return
+        extra = []
         for index, (name, value) in enumerate(given.writes):
-            if name in self.mirrored:
+            if name in self.mirrored and not self.run.settings.is_persistent:
                 copy = value[:] if self._is_plain_list(name) else clone(value)
-                given.writes[index] = name, Overwrite(copy)
-                held = self.held[name]
-                if name in self.ledgered and extends(value, held) and len(value) > len(held):
-                    state.values[LEDGER].append([name, value[len(held) :]])
+                given.writes[index], given.whole = (name, Overwrite(copy)), [*given.whole, name]
+                if extends(value, held := self.held[name]) and len(value) > len(held):
+                    extra.append((name, value[len(held) :]))
+        self._enter(state, extra, anew=True)
 
     def note(self, state: State, tasks: Sequence[Task]) -> None:
-        if self.ledgered:
-            state.values[LEDGER] = state.values.get(LEDGER, []) + [
-                [name, clone(value)]
-                for task in tasks
-                if task.outcome is not None and not task.is_applied
-                for name, value in task.outcome.writes
-                if name in self.ledgered
-            ]
+        outcomes = [task.outcome for task in tasks if task.outcome and not task.is_applied]
+        self._enter(state, [write for outcome in outcomes for write in outcome.writes])
+
+    def _enter(self, state: State, writes: list[Write], anew: bool = False) -> None:
+        entries = [[name, value] for name, value in writes if name in self.ledgered]
+        if state.tracker is None:
+            self._ledger += clone(entries)
+        elif self.ledgered:
+            tree = state.tracker.tree
+            earlier = [] if anew else tree.get(LEDGER, [])
+            state.tracker.tree = {**tree, LEDGER: earlier + freeze_at("an update", entries)}
 
     def replace_in(self, outcome: Outcome, returned: Any) -> None:
         final, writes = self.run.state.values, []
@@ -112,12 +113,10 @@ class Contribution:
         if field.novel is not None:
             return [(name, field.novel(held, final))]
         if name in self.ledgered:
-            noted = [value for key, value in self.run.state.values.get(LEDGER, ()) if key == name]
-            return (
-                [(name, Overwrite(final))]
-                if any(unwrap(v)[0] for v in noted)
-                else [(name, value) for value in noted]
-            )
+            tracker = self.run.state.tracker
+            ledger = self._ledger if tracker is None else thaw(tracker.tree.get(LEDGER, []))
+            noted = [(key, value) for key, value in ledger if key == name]
+            return [(name, Overwrite(final))] if any(unwrap(v)[0] for _, v in noted) else noted
         if name in self.mirrored and self.is_exact:
             return [(name, Overwrite(final))]
         if same(final, held):

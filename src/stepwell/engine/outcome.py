@@ -22,11 +22,12 @@ _PAUSE = "interrupt"
 
 def read(plan: Plan, returned: Any, source: str, filters: bool = False) -> Outcome:
     """`source` is a node, INPUT or EDIT. With `filters`, undeclared keys are left out."""
-    if type(returned) is dict and returned.keys() <= plan.fields.keys() and not plan.only_field:
-        return Outcome(list(returned.items()))
+    if type(returned) is dict and plan.keys.issuperset(returned) and not plan.only_field:
+        writes = [*returned.items()]
+        return Outcome(writes, writes)
     if plan.split is not None and getattr(returned, "graph", None) != Command.PARENT:
-        return Outcome(plan.split(returned.update if source is INPUT else returned))
-    outcome = Outcome([])
+        return Outcome.of(plan.split(returned.update if source is INPUT else returned))
+    outcome = Outcome.of([])
     who = source if source in (INPUT, EDIT) else f"The update from {source!r}"
     is_many = isinstance(returned, list | tuple) and any(map(_is_order, returned))
     for part in returned if is_many else [returned]:
@@ -54,7 +55,8 @@ def read_input(plan: Plan, given: Any, filters: bool) -> Outcome:
         outcome.writes[:] = [write for write in outcome.writes if write[0] in plan.input.names]
         if plan.input.check is not None:
             plan.input.check(dict(outcome.writes))
-    coerce(plan, outcome)
+    if plan.coerces:
+        coerce(plan, outcome)
     return outcome
 
 
@@ -138,6 +140,9 @@ def destinations(plan: Plan, targets: Any, who: str) -> list[Destination]:
     """Check that each target is a node, and leave out END."""
     found: list[Destination] = []
     for target in targets if isinstance(targets, list | tuple | set) else [targets]:
+        if type(target) is Send and target.node in plan.targets:
+            found.append(target)
+            continue
         if type(target) is not Send and type(target).__name__ == "Send":
             target = Send(target.node, target.arg)
         name = target.node if isinstance(target, Send) else target
@@ -168,7 +173,9 @@ def count_once(
     plan: Plan, outcome: Outcome, draft: Draft, returned: Any, owns_values: bool
 ) -> None:
     """Do not hand a reducer what it already holds: a node often returns the list it was given."""
-    is_whole = returned is draft.view or getattr(returned, "update", None) is draft.view
+    is_whole = returned is draft.view or (
+        type(returned) is Command and returned.update is draft.view
+    )
     writes: list[Write] = []
     for index, (name, value) in enumerate(outcome.writes):
         given, size = draft.given.get(name), draft.sizes.get(name)

@@ -54,6 +54,8 @@ class Shape:
     check: Callable[[dict[str, Any]], None] | None = None
     managed: Mapping[str, Callable[[int], Any]] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
+    is_everything: bool = False
+    """It is a plain dict of all the graph's fields."""
 
     @property
     def is_root(self) -> bool:
@@ -82,6 +84,8 @@ class Router:
     action: Action
     shape: Shape
     path_map: Mapping[Any, str] | None
+    shortcuts: Mapping[Any, tuple[str, ...]]
+    """Where each single answer leads, checked ahead."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +129,8 @@ class Plan:
     state: Shape
     input: Shape
     output: Shape
+    as_action: Callable[[Any], Action | None]
+    """Recognises a return value that is itself something to run."""
     entry: str
     """The node that is given the input: START, or the function of an entrypoint."""
     joins: dict[str, Join] = field(default_factory=dict)
@@ -142,10 +148,19 @@ class Plan:
     ephemeral: tuple[str, ...] = field(init=False)
     untracked: frozenset[str] = field(init=False)
     targets: frozenset[str] = field(init=False)
+    keys: frozenset[str] = field(init=False)
+    coerces: bool = field(init=False)
 
     def __post_init__(self) -> None:
         fields = self.fields.values()
         self.targets = frozenset(self.nodes) - {START}
+        self.keys = frozenset(self.fields)
+        for shape in {
+            id(s): s for s in (self.state, *(n.shape for n in self.nodes.values()))
+        }.values():
+            is_plain = not (shape.build or shape.managed or self.only_field)
+            shape.is_everything = is_plain and self.keys == set(shape.names)
+        self.coerces = any(f.coerce for f in fields)
         self.reducers = {f.name: f for f in fields if f.reducer is not None}
         self.ephemeral = tuple(f.name for f in fields if f.is_ephemeral)
         self.untracked = frozenset(f.name for f in fields if f.is_untracked)

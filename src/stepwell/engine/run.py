@@ -11,9 +11,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from contextvars import copy_context
-from functools import cached_property
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from stepwell.constants import START
 from stepwell.effects import Machine
@@ -21,8 +22,9 @@ from stepwell.engine import step as steps
 from stepwell.engine.call import Cancelled
 from stepwell.engine.frontier import Frontier
 from stepwell.engine.log import Log, new_nonce
-from stepwell.engine.plan import Action, Plan
+from stepwell.engine.plan import Plan
 from stepwell.engine.questions import derived_id
+from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.settings import DEFAULT_RECURSION_LIMIT, Settings
 from stepwell.engine.state import State
 from stepwell.engine.task import Task, in_write_order
@@ -38,51 +40,58 @@ if TYPE_CHECKING:
 
     from stepwell.engine.events import Events
     from stepwell.engine.nested import Contribution
-    from stepwell.engine.scope import Scope
     from stepwell.engine.sink import Sink
     from stepwell.engine.tracing import Watchers
 
 
-class Run:
-    """One call of one graph. The class attributes are the usual case."""
+class Run(Struct, eq=False, weakref=True):
+    """One call of one graph."""
 
-    ns = ""
-    parent: Scope | None = None
-    """For a subgraph, the task that called it."""
-    parents: dict[str, str] = {}  # noqa: RUF012
-    caller = ""
+    plan: Plan
+    settings: Settings
+    state: State
+    frontier: Frontier
+    context: Context
+    output_keys: Sequence[str]
+    single_key: str | None
+    """Set if the output is this field's value in place of a dict."""
+    answers: dict[str, Tree] = {}
+    step: int = -1
+    """The number of the next checkpoint."""
+    stop: int = 0
     log: Log | None = None
     events: Events | None = None
     watchers: Watchers | None = None
     gate: Sink | None = None
-    contribution: Contribution | None = None
-    pinned: dict[str, str] = {}  # noqa: RUF012
-    """The checkpoints that the caller asked subgraphs to start from, by namespace."""
-    as_action: Callable[[Any], Action | None]
     loop: asyncio.AbstractEventLoop | None = None
     """Set under the async driver."""
     interrupts: Sequence[Interrupt] | None = None
     """Set if the run has paused."""
-    is_cancelled = False
-    is_resuming = False
-    is_its_node = False
-    """It is all that its parent's task does, so nothing happens between its end and that task's."""
-    has_output = False
-    wants_output = True
-    single_key: str | None = None
-    """Set if the output is this field's value in place of a dict."""
+    pinned: dict[str, str] = {}
+    """The checkpoints that the caller asked subgraphs to start from, by namespace."""
+    is_cancelled: bool = False
+    is_resuming: bool = False
+    has_output: bool = False
+    wants_output: bool = True
     leaves: Callable[[], None] | None = None
-    step = -1
-    """The number of the next checkpoint."""
-    stop = 0
 
-    def __init__(self, plan: Plan, settings: Settings) -> None:
-        self.plan, self.settings = plan, settings
-        self.state = State(plan)
-        self.frontier = Frontier(plan)
-        self.answers: dict[str, Tree] = {}
-        self.output_keys: Sequence[str] = plan.output.names
-        self.context = copy_context()
+    # These are set in a subgraph.
+    parent: Scope | None = None
+    ns: str = ""
+    parents: dict[str, str] = {}
+    caller: str = ""
+    contribution: Contribution | None = None
+    is_its_node: bool = False
+    """It is all that its parent's task does, so nothing happens between its end and that task's."""
+
+    _nonce: str = ""
+
+    @classmethod
+    def of(cls, plan: Plan, settings: Settings) -> Run:
+        state, frontier = State(plan), Frontier(plan)
+        return cls(
+            plan, settings, state, frontier, copy_context(), plan.output.names, plan.only_field
+        )
 
     @property
     def root(self) -> Run:
@@ -117,7 +126,8 @@ class Run:
                     self.parent.check()
                 if self.is_cancelled:
                     raise Cancelled
-            if len(tasks) == 1:
+            is_alone = len(tasks) == 1 and (settings.step_timeout is None or tasks[0].is_applied)
+            if is_alone:
                 try:
                     yield from perform(self, tasks[0], True)
                 except BaseException as error:
@@ -126,20 +136,22 @@ class Run:
             else:
                 yield from steps.in_parallel(self, tasks)
             may_pause = True
-            if self._finish(tasks) or settings.pause_after:
+            if self._finish(tasks, is_alone) or settings.pause_after:
                 _pause_at(settings.pause_after, tasks)
 
-    def _finish(self, tasks: list[Task]) -> bool:
+    def _finish(self, tasks: list[Task], is_alone: bool) -> bool:
         """Turn a step whose tasks are done into a checkpoint. Say whether a node asked to pause."""
-        ordered, pauses = in_write_order(tasks), False
+        ordered, pauses = tasks if is_alone else in_write_order(tasks), False
         for task in ordered:
-            assert task.outcome is not None
-            pauses |= task.outcome.pauses
-            if task.outcome.parent:
+            outcome = task.outcome
+            assert outcome is not None
+            if outcome.pauses:
+                pauses = True
+            if outcome.parent:
                 raise steps.to_parent(self, ordered)
             if not self.has_output:
-                self.has_output = steps.writes_any(task.outcome, self.output_keys)
-        if len(tasks) > 1:
+                self.has_output = steps.writes_any(outcome, self.output_keys)
+        if not is_alone:
             steps.apply_together(self, ordered)
         if self.contribution is not None:
             self.contribution.note(self.state, ordered)
@@ -171,16 +183,17 @@ class Run:
             "that never ends, or raise `recursion_limit` in the config."
         )
 
-    @cached_property
-    def _nonce(self) -> str:
-        """A subgraph that stores nothing starts over on resume, and must get the same ids again."""
-        return derived_id(self.caller)[19:] if self.caller and not self.log else new_nonce()
-
     @property
     def checkpoint_id(self) -> str:
         log = self.log
         if log is not None and log.unsaved is None and log.head is not None:
             return log.head.checkpoint.id
+        with FIRST_USE:
+            # A subgraph that stores nothing starts over on resume, and must get the same ids again.
+            is_derived = self.caller and log is None
+            self._nonce = self._nonce or (
+                derived_id(self.caller)[19:] if is_derived else new_nonce()
+            )
         return records.checkpoint_id(self.step + 1, self._nonce)
 
     def task_id(self, task: Task) -> str:
@@ -191,7 +204,7 @@ class Run:
             return (START,)
         return ("__pregel_push",) if task.send else self.plan.nodes[task.name].triggers
 
-    @cached_property
+    @property
     def metadata(self) -> dict[str, Any]:
         config = self.settings.config
         given = config.get("configurable", {})

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import itertools
 import sys
+import threading
 import time
 import weakref
+from collections import UserDict
+from collections.abc import Iterator
 from contextvars import Context
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
+
+from msgspec import Struct
 
 from stepwell.config import LANGCHAIN_CONFIG
 from stepwell.current import CURRENT
@@ -32,47 +36,59 @@ if TYPE_CHECKING:
 BY_NAMESPACE: weakref.WeakValueDictionary[str, Scope] = weakref.WeakValueDictionary()
 """Finds the scope for a config that a node has carried into a thread of its own."""
 
+FIRST_USE = threading.Lock()
+"""Held to make what a scope or a task makes only when needed, since calls run on many threads."""
 
-class Scope:
-    """The class attributes are the usual case, so that making one costs little."""
+_modules, _set_current = sys.modules, CURRENT.set
 
+
+class Scope(Struct, eq=False, weakref=True):
+    run: Run
+    task: Task
+    node: Node
+    is_alone: bool = False
+    """Its task is the only one of the step, so it works on the state itself."""
     parent: Scope | None = None
     """For a call, the scope that made it."""
-    key = ""
+    key: str = ""
     """For a call, its path within the task. It is the same on every attempt."""
     slot: int | None = None
     """For a tool call, its place among its siblings."""
-    is_alone = False
-    """Its task is the only one of the step, so it works on the state itself."""
-    attempt = 1
+    attempt: int = 1
     began: float | None = None
     timeout: TimeoutPolicy | None = None
     failure: NodeError | None = None
     draft: Draft | None = None
-    edited_tree: dict[str, Any] | None = None
-    """The state with the node's edits in place, but not yet its update."""
     children: Children | None = None
     contributions: tuple[Contribution, ...] = ()
     callbacks: Any = None
     context: Context | None = None
-    last_beat = 0.0
-    is_abandoned = False
+    last_beat: float = 0.0
+    is_abandoned: bool = False
+    _counts: dict[str, Iterator[int]] | None = None
+    _ns: str = ""
+    _config: dict[str, Any] | None = None
+    _runtime: Runtime[Any] | None = None
+    _pulse: Any = None
 
-    def __init__(self, run: Run, task: Task, node: Node) -> None:
-        self.run, self.task, self.node = run, task, node
+    def __repr__(self) -> str:
+        return f"<Scope of {self.node.name!r}>"
 
     def enter(self) -> Context:
         """A context of its own for user code, in which this is the current scope."""
         context = (self.run.context if self.context is None else self.context).copy()
-        context.run(CURRENT.set, self)
-        if (module := sys.modules.get(LANGCHAIN_CONFIG)) is not None:
-            context.run(module.var_child_runnable_config.set, self.config)
+        context.run(_set_current, self)
+        if LANGCHAIN_CONFIG in _modules:
+            variable = _modules[LANGCHAIN_CONFIG].var_child_runnable_config
+            context.run(variable.set, _ConfigOf(self))
         return context
 
     def count(self, what: str) -> int:
         """How many times this attempt has done `what` before. Any thread may ask."""
-        counts = vars(self).setdefault("_counts", {})
-        return cast("int", next(counts.setdefault(what, itertools.count())))
+        with FIRST_USE:
+            if self._counts is None:
+                self._counts = {}
+            return next(self._counts.setdefault(what, itertools.count()))
 
     def check(self) -> None:
         """Stop work whose result nobody waits for any more."""
@@ -87,18 +103,33 @@ class Scope:
         task_id = self.run.task_id(self.task)
         return questions.derived_id(task_id + self.key) if self.key else task_id
 
-    @cached_property
+    @property
     def ns(self) -> str:
-        if self.parent is not None and self.slot is not None:
-            return self.parent.ns
-        above = self.parent.ns if self.parent else self.run.ns
-        return f"{above}|{self.node.name}:{self.id}" if above else f"{self.node.name}:{self.id}"
+        if not self._ns:
+            above = self.parent.ns if self.parent else self.run.ns
+            own = f"{self.node.name}:{self.id}"
+            self._ns = above if self.slot is not None else f"{above}|{own}" if above else own
+        return self._ns
 
-    @cached_property
+    @property
     def metadata(self) -> dict[str, Any]:
-        run, task = self.run, self.task
-        is_call = self.parent is not None and self.slot is None
-        return {
+        return self.config["metadata"]
+
+    @property
+    def config(self) -> RunnableConfig:
+        config = self._config = self._config or self._new_config()
+        if self.callbacks is not None:
+            config = {**config, "callbacks": self.callbacks}
+        if self._pulse is not None:
+            config = {**config, "callbacks": join_callbacks(config.get("callbacks"), [self._pulse])}
+        return cast("RunnableConfig", config)
+
+    def _new_config(self) -> dict[str, Any]:
+        run, task, above = self.run, self.task, self.parent
+        given = run.settings.config if above is None else above.config
+        config = {key: value for key, value in given.items() if key not in ("run_name", "run_id")}
+        is_call = above is not None and self.slot is None
+        config["metadata"] = {
             **run.metadata,
             "langgraph_step": run.step,
             "langgraph_node": self.node.name,
@@ -107,12 +138,6 @@ class Scope:
             "langgraph_checkpoint_ns": self.ns,
             **(self.node.metadata or {}),
         }
-
-    @cached_property
-    def _config(self) -> dict[str, Any]:
-        run, above = self.run, self.parent
-        given = run.settings.config if above is None else above.config
-        config = {**given, "metadata": self.metadata}
         config["configurable"] = {
             **given.get("configurable", {}),
             "checkpoint_map": {**run.parents, run.ns: run.checkpoint_id},
@@ -122,26 +147,19 @@ class Scope:
         if self.timeout and self.timeout.idle_timeout and self.timeout.refresh_on == "auto":
             from stepwell.engine.tracing import Pulse
 
-            vars(self)["pulse"] = [Pulse(self.beat)]
-        config.pop("run_name", None)
-        config.pop("run_id", None)
+            self._pulse = Pulse(self.beat)
         return config
-
-    @property
-    def config(self) -> RunnableConfig:
-        config = self._config
-        if self.callbacks is not None:
-            config = {**config, "callbacks": self.callbacks}
-        if pulse := vars(self).get("pulse"):
-            config = {**config, "callbacks": join_callbacks(config.get("callbacks"), pulse)}
-        return cast("RunnableConfig", config)
 
     def lend_config(self) -> RunnableConfig:
         BY_NAMESPACE[self.ns] = self
         return self.config
 
-    @cached_property
+    @property
     def runtime(self) -> Runtime[Any]:
+        self._runtime = self._runtime or self._new_runtime()
+        return self._runtime
+
+    def _new_runtime(self) -> Runtime[Any]:
         run, settings = self.run, self.run.settings
         run_id = settings.config.get("run_id")
         thread_id = settings.config.get("configurable", {}).get("thread_id")
@@ -175,8 +193,26 @@ class Scope:
 
     def write(self, chunk: Any) -> None:
         self.progress()
-        if self.run.events is not None and not self.is_abandoned:
-            self.run.events.now("custom", chunk)
+        if self.run.events is not None:
+            self.check()
+            self.run.events.custom(chunk)
 
     def ask(self, value: Any, schema: Any) -> Any:
         return questions.ask(self, value, schema)
+
+
+class _ConfigOf(UserDict[str, Any]):
+    """A scope's config for LangChain to find. Most nodes never look, so it is made on demand."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+
+    @property
+    def data(self) -> Any:  # type: ignore[override]
+        return self.scope.config
+
+    def items(self) -> Any:
+        return self.data.items()
+
+    def copy(self) -> Any:
+        return self.data.copy()

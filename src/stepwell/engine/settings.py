@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct, field
+
 from stepwell.journal.codec import Tree, freeze
 from stepwell.runtime import RunControl
 
@@ -35,21 +37,20 @@ _CREDENTIAL = re.compile(
 )
 
 
-class Settings:
-    """The class attributes are the defaults."""
-
+class Settings(Struct, eq=False):
     config: Mapping[str, Any] = {}
     saver: BaseCheckpointSaver | None = None
-    is_persistent = False
+    is_persistent: bool = False
     """As a subgraph, it keeps its state from one call to the next."""
     store: BaseStore | None = None
     cache: BaseCache[bytes] | None = None
     context: Any = None
-    control: RunControl
-    durability = "sync"
+    control: RunControl = field(default_factory=RunControl)
+    durability: str = "sync"
     pause_before: Collection[str] = ()
     pause_after: Collection[str] = ()
-    waits = False
+    step_timeout: float | None = None
+    waits: bool = False
     """Queue behind a run that holds the thread."""
     actor: str | None = None
     expect_head: str | None = None

@@ -26,13 +26,14 @@ def snapshot(
     `state_of` is given a task's node and id, and returns the state of its subgraph, if any.
     """
     record, pending = head.checkpoint, stored.pending(head)
+    if not is_current:
+        del pending.tasks[len(record.next) :]
     values = {name: thaw(head.tree[name]) for name in plan.fields if name in head.tree}
     tasks = waiting = pending.tasks
     if len(tasks) > 1:
         tasks = waiting = sorted(tasks, key=lambda task: _position(plan, task))
-    if is_current or not head.is_latest:
-        values |= {name: value for name, value in pending.edits.items() if name in plan.fields}
     if is_current:
+        values |= {name: value for name, value in pending.edits.items() if name in plan.fields}
         values = with_finished(plan, values, tasks)
         # Tasks that are all done, in a step that was not committed, must not look like the end.
         waiting = [task for task in tasks if not task.is_done] or tasks

@@ -15,6 +15,7 @@ from stepwell.journal.tracker import Tracker
 from stepwell.types import Overwrite
 
 _OVERWRITE = "__overwrite__"
+_WRAPPERS = frozenset({dict, Overwrite})
 
 
 class State:
@@ -33,14 +34,17 @@ class State:
             start = (defaults and field.default) or (not field.default and field.empty)
             if start and name not in self.values:
                 self.values[name] = start()
+                self.order()
 
     def apply(self, outcomes: Sequence[Outcome], ends_step: bool = True) -> None:
         plan, values = self.plan, self.values
-        if ends_step:
+        if plan.ephemeral and ends_step:
             for name in plan.ephemeral:
                 values.pop(name, None)
         if not apply(plan, values, outcomes):
             self.is_exposed = True
+        if len(values) != self._ordered or plan.ephemeral:
+            self.order()
         if plan.state.check is not None:
             plan.state.check(values)
 
@@ -54,15 +58,22 @@ class State:
         apply(self.plan, values, outcomes, keep=True)
         return values
 
-    def in_order(self) -> dict[str, Any]:
-        """The values, with their keys in the order of the schema."""
+    def order(self) -> None:
+        """Put the keys in the order of the schema, as nodes see them."""
         values = self.values
-        if len(values) != self._ordered or self.plan.ephemeral:
-            ordered = {name: values[name] for name in self.plan.fields if name in values} | values
+        ordered = {name: values[name] for name in self.plan.fields if name in values}
+        if [*ordered] != [*values]:
             values.clear()
             values.update(ordered)
-            self._ordered = len(values)
-        return values
+        self._ordered = len(values)
+
+    def set(self, values: dict[str, Any]) -> None:
+        self.values.update(values)
+        self.order()
+
+    def copy(self) -> dict[str, Any]:
+        untracked = self.plan.untracked
+        return {k: v if k in untracked else clone(v) for k, v in self.values.items()}
 
     def sync(self) -> dict[str, Tree]:
         assert self.tracker is not None
@@ -86,9 +97,9 @@ class State:
                 return {}
         except UnstorableValueError:
             edited = {}
-        self.tracker = Tracker(tree, self.plan.untracked)
+        self.tracker = Tracker(tree, self.plan.fields, self.plan.untracked)
         self.values = self.tracker.values
-        self.values.update({name: values[name] for name in self.plan.untracked if name in values})
+        self.set({name: values[name] for name in self.plan.untracked if name in values})
         return edited
 
     def export(self, names: Iterable[str]) -> dict[str, Any]:
@@ -126,6 +137,8 @@ def changed_fields(old: dict[str, Tree], new: dict[str, Tree]) -> dict[str, Tree
 
 def impure_writes(plan: Plan, outcomes: Sequence[Outcome]) -> set[str]:
     reducers = plan.reducers
+    if not reducers:
+        return set()
     written = (name for outcome in outcomes for name, _ in outcome.writes)
     return {name for name in written if name in reducers and not reducers[name].is_pure}
 
@@ -147,36 +160,39 @@ def apply(
 
     With `keep`, the outcomes will be applied again, so no reducer may get hold of their values.
     """
+    reducers = plan.reducers
+    plain: dict[str, Any] = {}
     grouped: dict[str, list[Any]] = {}
     edits: dict[str, Any] = {}
     for outcome in outcomes:
         for name, value in outcome.writes:
-            if name in grouped:
-                grouped[name].append(value)
+            if name in reducers:
+                grouped.setdefault(name, []).append(value)
+            elif name in plain and plan.fields[name].is_guarded:
+                raise _collision(name)
             else:
-                grouped[name] = [value]
-        for name, value in outcome.edits.items():
-            edits[name] = _merged(name, values, edits[name], value) if name in edits else value
+                plain[name] = unwrap(value)[1] if type(value) in _WRAPPERS else value
+        if outcome.edits:
+            for name, value in outcome.edits.items():
+                edits[name] = _merged(name, values, edits[name], value) if name in edits else value
     if edits:
+        for name in edits.keys() & plain.keys():
+            raise _collision(name)
         values.update(clone(edits) if keep else edits)
-    is_pure, fields = True, plan.fields
-    for name, writes in grouped.items():
-        field = fields[name]
-        if field.reducer is not None:
+    values |= plain
+    is_pure = True
+    if grouped:
+        for name, writes in grouped.items():
+            field = reducers[name]
             is_pure &= field.is_pure
             _reduce(field, values, clone(writes) if keep and not field.is_pure else writes)
-        elif (len(writes) > 1 or name in edits) and field.is_guarded:
-            raise _collision(name)
-        else:
-            value = writes[-1]
-            values[name] = unwrap(value)[1] if type(value) in (dict, Overwrite) else value
     return is_pure
 
 
 def _reduce(field: Field, values: dict[str, Any], writes: list[Any]) -> None:
     name, reducer = field.name, field.reducer
     assert reducer is not None
-    marked = [unwrap(write) for write in writes if type(write) in (dict, Overwrite)]
+    marked = [unwrap(write) for write in writes if type(write) in _WRAPPERS]
     if overwrites := [value for is_overwrite, value in marked if is_overwrite]:
         if len(overwrites) > 1:
             raise InvalidUpdateError(

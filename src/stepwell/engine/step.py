@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -27,7 +28,8 @@ def in_parallel(run: Run, tasks: list[Task]) -> Machine[None]:
     running = left.copy()
     fan = Fan(run.settings.config.get("max_concurrency"), run.loop)
     errors: list[BaseException] = []
-    log, events = run.log, run.events
+    log, events, limit = run.log, run.events, run.settings.step_timeout
+    due = None if limit is None else time.monotonic() + limit
 
     def do(task: Task) -> Machine[None]:
         try:
@@ -54,11 +56,10 @@ def in_parallel(run: Run, tasks: list[Task]) -> Machine[None]:
         if events is not None:
             fan.tell(task)
 
-    run.state.in_order()
     fan.add([do(task) for task in tasks if task in left])
     try:
         while not fan.is_idle:
-            yield Wait(fan)
+            yield Wait(fan, due=due)
             fan.news.clear()
             # News of the last task waits for the commit, or for the release after a pause.
             if events is not None and (ready := len(events.staged)) and running:
@@ -171,12 +172,13 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
     frontier, step = run.frontier, run.step
     before = frontier.tasks, frontier.joins, frontier.deferred
     try:
-        if len(tasks) == 1:
-            record = run.checkpoint("loop", [tasks[0].ran_as])
-        else:
-            record = run.checkpoint("loop", list(dict.fromkeys(task.ran_as for task in tasks)))
+        record = run.checkpoint("loop", [])
+        for task in tasks:
+            if (name := task.ran_as or task.name) not in record.nodes:
+                record.nodes.append(name)
+            if task.outcome is not None and task.outcome.routes:
+                add_routes(record.routes, task)
         record.results = log.results(tasks)
-        record.routes = routes_taken(tasks)
         tree = run.state.sync()
         frontier.advance(tasks)
         log.commit(record, tree)
@@ -191,16 +193,15 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
     run.answers.clear()
 
 
-def routes_taken(tasks: list[Task]) -> dict[str, list[str]]:
-    routes: dict[str, list[str]] = {}
-    for task in tasks:
-        if task.outcome is not None and task.outcome.routes:
-            names = routes.setdefault(task.name, [])
-            for target in task.outcome.routes:
-                name = target if isinstance(target, str) else target.node
-                if name not in names:
-                    names.append(name)
-    return routes
+def add_routes(routes: dict[str, list[str]], task: Task) -> None:
+    assert task.outcome is not None
+    for target in task.outcome.routes or ():
+        names, name = (
+            routes.setdefault(task.name, []),
+            target if isinstance(target, str) else target.node,
+        )
+        if name not in names:
+            names.append(name)
 
 
 def to_parent(run: Run, tasks: list[Task]) -> BaseException:

@@ -93,7 +93,7 @@ def result(plan: Plan, index: int, outcome: Outcome, state: State) -> Result:
 
 
 def outcome_of(stored: Result, state: State) -> Outcome:
-    outcome = Outcome(writes_of(stored.writes, state))
+    outcome = Outcome.of(writes_of(stored.writes, state))
     outcome.edits = dict(writes_of(stored.edits, state))
     outcome.goto = [destination(target, state) for target in stored.goto]
     if stored.routes is not None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, TypeAlias
+
+from msgspec import Struct
 
 from stepwell.journal.codec import Tree
 from stepwell.journal.records import Planned
@@ -12,58 +15,62 @@ from stepwell.types import Command, Interrupt, Send
 Write: TypeAlias = tuple[str, Any]
 Destination: TypeAlias = str | Send
 
+NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
-class Outcome:
-    """What a node returned, checked and in one form. The class attributes are the usual case."""
 
-    edits: Mapping[str, Any] = {}
+# These are made at every step, and a struct is made several times faster than a plain class.
+class Outcome(Struct, eq=False):
+    """What a node returned, checked and in one form."""
+
+    writes: list[Write]
+    shown: list[Write]
+    """The writes as streams show them. Usually the very same list."""
+    edits: Mapping[str, Any] = NOTHING
     """The new values of fields that it changed without returning them."""
     goto: Sequence[Destination] = ()
     routes: Sequence[Destination] | None = None
     """None until its routers have run."""
     parent: Sequence[Command[Any]] = ()
-    pauses = False
-    is_handled = False
+    pauses: bool = False
+    is_handled: bool = False
     """It comes from the node's error handler, so the node's edges are not followed."""
     whole: Sequence[str] = ()
     """Fields that it returned whole, of which `writes` has only the new part."""
 
-    def __init__(self, writes: list[Write]) -> None:
-        self.writes = self.shown = writes
+    @classmethod
+    def of(cls, writes: list[Write]) -> Outcome:
+        return cls(writes, writes)
 
 
-class Task:
+class Task(Struct, eq=False):
     """One run of one node in one step."""
 
+    name: str
+    index: int = 0
     send: Send | None = None
     planned: Planned | None = None
     """The stored form of `send`, from which each attempt gets its own copy."""
-    id = ""
+    id: str = ""
+    """Set if it was first planned at another checkpoint."""
     outcome: Outcome | None = None
     error: BaseException | None = None
     stored_error: str | None = None
     questions: Sequence[Interrupt] = ()
     calls: dict[str, Tree] | None = None
-    is_paused = False
-    is_handling = False
-    handler_name = ""
-    is_saved = False
-    is_applied = False
-    is_cached = False
-    is_reported = False
-    is_new = True
+    ran_as: str = ""
+    """The name of the error handler, if that ran in its place."""
+    is_paused: bool = False
+    is_handling: bool = False
+    is_saved: bool = False
+    is_applied: bool = False
+    is_cached: bool = False
+    is_reported: bool = False
+    is_new: bool = True
     """No earlier attempt can have left anything in the journal."""
-
-    def __init__(self, name: str, index: int = 0) -> None:
-        self.name, self.index = name, index
 
     @property
     def is_done(self) -> bool:
         return self.outcome is not None and self.outcome.routes is not None
-
-    @property
-    def ran_as(self) -> str:
-        return self.handler_name or self.name
 
     @property
     def path(self) -> tuple[Any, ...]:
@@ -74,7 +81,5 @@ class Task:
 
 def in_write_order(tasks: list[Task]) -> list[Task]:
     """Updates apply by node name, and then those of sent tasks in the order of sending."""
-    if len(tasks) == 1:
-        return tasks
-    pulled = sorted((task for task in tasks if task.send is None), key=lambda task: task.name)
+    pulled = sorted([task for task in tasks if task.send is None], key=lambda task: task.name)
     return pulled + [task for task in tasks if task.send is not None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepwell.effects import Machine
@@ -12,7 +13,7 @@ from stepwell.engine.draft import Draft
 from stepwell.engine.plan import Node, Router
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import changed_fields, impure_writes
-from stepwell.engine.task import Destination, Outcome, Task
+from stepwell.engine.task import Destination, Task
 from stepwell.errors import (
     GraphBubbleUp,
     InvalidRouteError,
@@ -20,7 +21,7 @@ from stepwell.errors import (
     NodeError,
     ParentCommand,
 )
-from stepwell.journal.codec import thaw
+from stepwell.journal.codec import Tree, thaw
 from stepwell.journal.structure import clone
 
 if TYPE_CHECKING:
@@ -30,24 +31,23 @@ if TYPE_CHECKING:
 def perform(run: Run, task: Task, is_alone: bool) -> Machine[None]:
     """Leave `task` done, or raise. A task that is alone is also applied to the state."""
     node = run.plan.nodes[task.name]
-    if node.retries or node.handler is not None:
+    if (node.retries or node.handler is not None) and not task.is_applied:
         return _guarded(run, task, node, is_alone)
-    scope = Scope(run, task, node)
-    scope.is_alone = is_alone
-    return _attempt(scope)
+    return _attempt(Scope(run, task, node, is_alone))
 
 
 def _guarded(run: Run, task: Task, node: Node, is_alone: bool) -> Machine[None]:
     def attempt(node: Node, failure: NodeError | None, number: int, began: float) -> Machine[None]:
-        scope = Scope(run, task, node)
-        scope.is_alone, scope.failure, scope.attempt, scope.began = is_alone, failure, number, began
+        scope = Scope(run, task, node, is_alone)
+        scope.failure, scope.attempt, scope.began = failure, number, began
         if number > 1:
             task.outcome, task.is_new, task.is_saved = None, False, False
-        return _attempt(scope)
+        # With no journal to go back to, only a copy can undo edits made in place.
+        return _attempt(scope, keeps_copy=run.log is None)
 
     if not (task.is_handling and node.handler):
         try:
-            return (yield from policies.retrying(node, lambda *n: attempt(node, None, *n)))
+            return (yield from policies.retrying(node, partial(attempt, node, None)))
         except Exception as error:
             if node.handler is None or isinstance(error, GraphBubbleUp):
                 raise
@@ -57,62 +57,59 @@ def _guarded(run: Run, task: Task, node: Node, is_alone: bool) -> Machine[None]:
             yield from run.log.flush()
     handler = node.handler
     assert handler is not None and task.error is not None
-    failure, task.handler_name = NodeError(node.name, task.error), handler.name
-    return (yield from policies.retrying(handler, lambda *n: attempt(handler, failure, *n)))
+    failure, task.ran_as = NodeError(node.name, task.error), handler.name
+    return (yield from policies.retrying(handler, partial(attempt, handler, failure)))
 
 
-def _attempt(scope: Scope) -> Machine[None]:
-    run, state = scope.run, scope.run.state
-    if not scope.is_alone:
-        return (yield from _call_and_route(scope))
-    # A task that is alone edits the state itself, so an attempt that fails must be taken back.
-    values = state.values.copy()
-    tree = None if state.tracker is None else state.tracker.tree
-    if tree is None and (scope.node.is_guarded or scope.failure):
-        values = {k: v if k in run.plan.untracked else clone(v) for k, v in values.items()}
-    try:
-        yield from _call_and_route(scope)
-    except BaseException:
-        task = scope.task
-        if not task.is_applied:
-            edited = state.rewind(values, tree)
-            if (outcome := task.outcome) is not None:
-                if tree is not None and scope.edited_tree is not None:
-                    edited = changed_fields(tree, scope.edited_tree)
-                outcome.edits = {k: thaw(v) for k, v in edited.items()} | dict(outcome.edits)
-        raise
-
-
-def _call_and_route(scope: Scope) -> Machine[None]:
+def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
     run, task, node = scope.run, scope.task, scope.node
-    span = None
+    state, watchers = run.state, run.watchers
+    # A task that is alone works on the state itself, so an attempt that fails must be taken back.
+    undoes = scope.is_alone and not task.is_applied
+    start = (state.copy() if keeps_copy else state.values.copy()) if undoes else None
+    tree = edited = None if state.tracker is None else state.tracker.tree
+    span = returned = None
     try:
-        if task.outcome is None:
-            argument = _argument(scope)
-            if run.watchers is not None:
-                span = yield from run.watchers.before(scope, argument)
-            if node.cache is not None and run.settings.cache is not None:
-                returned = yield from policies.cached_node(scope, argument, _outcome)
-            else:
-                returned = yield from _outcome(scope, argument)
-        else:
-            returned = None
         outcome = task.outcome
+        if outcome is None:
+            argument = _argument(scope)
+            if watchers is not None:
+                span = yield from watchers.before(scope, argument)
+            if node.cache is not None and run.settings.cache is not None:
+                returned = yield from policies.cached_node(scope, argument, _call_and_read)
+            else:
+                returned = yield from _call_and_read(scope, argument)
+            outcome = task.outcome
         assert outcome is not None
-        if scope.is_alone and not task.is_applied:
-            _apply_alone(scope, outcome)
+        if undoes and not outcome.parent:
+            if tree is not None and node.routers and impure_writes(run.plan, [outcome]):
+                # The reducer will mix its edits with the node's, which are kept if a router fails.
+                edited = state.sync()
+            task.outcome = None
+            state.apply((outcome,))
+            task.outcome = outcome
         if outcome.routes is None:
             if node.routers and not outcome.parent:
-                values = run.state.values if scope.is_alone else run.state.preview([outcome])
-                outcome.routes = yield from route(scope, values)
+                values = state.values if scope.is_alone else state.preview([outcome])
+                outcome.routes = yield from _route(scope, values)
             else:
                 outcome.routes = ()
     except BaseException as error:
+        if start is not None:
+            _take_back(scope, start, tree, edited)
         if span is not None:
             yield span.fail(error)
         raise
     if span is not None:
         yield span.end(returned)
+
+
+def _take_back(scope: Scope, values: dict[str, Any], tree: Tree, edited: Tree) -> None:
+    """If only the routing failed, the node's edits in place move into its outcome."""
+    edits = scope.run.state.rewind(values, tree)
+    if (outcome := scope.task.outcome) is not None:
+        edits = edits if edited is tree else changed_fields(tree, edited)
+        outcome.edits = {name: thaw(branch) for name, branch in edits.items()} | dict(outcome.edits)
 
 
 def _argument(scope: Scope) -> Any:
@@ -126,24 +123,24 @@ def _argument(scope: Scope) -> Any:
         if run.plan.untracked and type(send.arg) is dict:
             argument |= {k: v for k, v in send.arg.items() if k in run.plan.untracked}
         return argument
-    if node.timeout is not None:
-        scope.timeout = node.timeout
-    is_private = False
+    scope.timeout, is_private = node.timeout, False
     if not node.action.only_reads:
-        is_private = not scope.is_alone and (state.tracker is not None or node.is_guarded)
-        state.is_exposed |= not is_private
-    values = state.in_order() if scope.is_alone else state.values
-    scope.draft = Draft(run.plan, node.shape, values, run.stop - run.step, is_private)
-    return scope.draft.view
+        if not scope.is_alone and (state.tracker is not None or node.is_guarded):
+            is_private = True
+        else:
+            state.is_exposed = True
+    draft = scope.draft = Draft(run.plan, node.shape, state.values, run.stop - run.step, is_private)
+    return draft.view
 
 
-def _outcome(scope: Scope, argument: Any) -> Machine[Any]:
+def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
     """Call the node, set the task's outcome, and return what the node returned."""
-    run, node, action, draft = scope.run, scope.node, scope.node.action, scope.draft
+    run, node, draft = scope.run, scope.node, scope.draft
+    plan, action = run.plan, node.action
     try:
         if action.machine is None or scope.timeout is not None:
             returned = yield Call(scope, action, argument)
-            if type(returned) is not dict and (inner := run.as_action(returned)) is not None:
+            if type(returned) is not dict and (inner := plan.as_action(returned)) is not None:
                 returned = yield Call(scope, inner, argument)
         else:
             returned = yield from action.machine(scope, argument)
@@ -152,7 +149,6 @@ def _outcome(scope: Scope, argument: Any) -> Machine[Any]:
     else:
         if scope.children is not None:
             yield from scope.children.join(None)
-    plan = run.plan
     if run.watchers is not None:
         run.watchers.after(scope, returned)
     outcome = outcomes.read(plan, returned, node.name, action.is_graph)
@@ -162,7 +158,8 @@ def _outcome(scope: Scope, argument: Any) -> Machine[Any]:
         if draft is not None:
             owns_values = scope.is_alone or bool(draft.originals)
             outcomes.count_once(plan, outcome, draft, returned, owns_values)
-        outcomes.coerce(plan, outcome)
+        if plan.coerces:
+            outcomes.coerce(plan, outcome)
     if draft is not None and ((assigned := draft.assigned()) or draft.originals):
         outcomes.keep_edits(plan, outcome, draft, assigned)
     if scope.failure is not None:
@@ -181,52 +178,36 @@ def _unwound(scope: Scope, error: BaseException) -> Machine[Any]:
     raise error
 
 
-def _apply_alone(scope: Scope, outcome: Outcome) -> None:
-    state = scope.run.state
-    if outcome.parent:
-        return
-    may_fail_later = scope.node.routers and state.tracker is not None and state.plan.reducers
-    if may_fail_later and impure_writes(state.plan, [outcome]):
-        # The reducer is about to mix its own edits with the node's, which may have to be kept.
-        scope.edited_tree = state.sync()
-    try:
-        state.apply((outcome,))
-    except BaseException:
-        scope.task.outcome = None
-        raise
-
-
-def route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
-    run, found = scope.run, []
+def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
+    run = scope.run
+    found: list[Destination] = []
     for router in scope.node.routers:
+        action = router.action
         draft = Draft(run.plan, router.shape, values, run.stop - run.step, False)
-        if not router.action.only_reads:
+        if not action.only_reads:
             run.state.is_exposed = True
         if run.watchers is None:
-            chosen = yield Call(scope, router.action, draft.view)
+            chosen = yield Call(scope, action, draft.view)
         else:
-            chosen = yield from run.watchers.call(scope, router.action, draft.view)
+            chosen = yield from run.watchers.call(scope, action, draft.view)
         if assigned := draft.assigned():
             raise InvalidUpdateError(
-                f"The router {router.action.name!r} after {scope.node.name!r} assigns to the state "
+                f"The router {action.name!r} after {scope.node.name!r} assigns to the state "
                 f"({', '.join(map(repr, assigned))}), which only a node can. Do it in a node."
             )
-        found += _chosen(scope, router, chosen)
+        if type(chosen) is str and chosen in router.shortcuts:
+            found += router.shortcuts[chosen]
+        else:
+            found += _chosen(scope, router, chosen)
     return found
 
 
 def _chosen(scope: Scope, router: Router, chosen: Any) -> list[Destination]:
     plan, path_map = scope.run.plan, router.path_map
-    if type(chosen) is str:
-        name = chosen if path_map is None else path_map.get(chosen)
-        if name in plan.targets:
-            return [name]
     who = f"The router {router.action.name!r} after {scope.node.name!r}"
     choices = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
-    if path_map is not None:
-        for index, choice in enumerate(choices):
-            if type(choice).__name__ == "Send":
-                continue
+    for index, choice in enumerate(choices if path_map is not None else ()):
+        if path_map is not None and type(choice).__name__ != "Send":
             if choice not in path_map:
                 raise InvalidRouteError(
                     f"{who} returned {choice!r}, which is not among its paths: {list(path_map)}."

@@ -132,7 +132,7 @@ class entrypoint:
         given, output = Shape(parameters[0].annotation, ()), Shape(returns, ("output",))
         node = _node(actions.to_action(function, name), given, *self._policies)
         fields = {field: Field(field) for field in ("output", "previous")}
-        plan = Plan("LangGraph", fields, {name: node}, output, given, output, name)
+        plan = Plan("LangGraph", fields, {name: node}, output, given, output, lambda _: None, name)
         plan.only_field, plan.split, plan.context_schema = "output", _split, self._context_schema
         return CompiledStateGraph(plan, *self._stores)
 

@@ -22,6 +22,7 @@ INJECTED: dict[str, Callable[[Scope], Any]] = {
     "store": lambda scope: scope.run.settings.store,
     "previous": lambda scope: scope.run.previous(),
 }
+_TYPES = {"config": "RunnableConfig", "store": "Store"}
 _WANTS_CONFIG = (("config", Scope.lend_config),)
 
 
@@ -125,7 +126,10 @@ def _wants(function: Any) -> Iterator[tuple[str, Callable[[Scope], Any]]]:
         elif name == "previous" and parameter.default not in (parameter.empty, None):
             yield name, functools.partial(_previous_or, parameter.default)
         elif name in INJECTED and name not in bound:
-            yield name, INJECTED[name]
+            # A parameter of another type that has a default is the program's own.
+            is_ours = parameter.annotation is parameter.empty or _TYPES.get(name, "") in annotation
+            if is_ours or parameter.default is parameter.empty:
+                yield name, INJECTED[name]
 
 
 def _previous_or(default: Any, scope: Scope) -> Any:

@@ -80,6 +80,7 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     stream_mode: StreamMode | Sequence[StreamMode] = "updates"
     interrupt_before_nodes: All | Sequence[str] = ()
     interrupt_after_nodes: All | Sequence[str] = ()
+    step_timeout: float | None = None
     debug = False
 
     def __init__(

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from stepwell.constants import END, START
 from stepwell.engine.outcome import suggest
-from stepwell.engine.plan import ROOT, Action, Join, Node, Plan, Router
+from stepwell.engine.plan import ROOT, Action, Join, Node, Plan, Router, Shape
 from stepwell.errors import InvalidGraphError
 from stepwell.graph import actions
 from stepwell.graph.schema import data_classes
@@ -74,20 +75,30 @@ def retries(given: Any) -> tuple[RetryPolicy, ...]:
 
 
 def compile_plan(graph: Builder, name: str) -> Plan:
-    state = graph.shapes[graph.state_schema]
+    for handler in (
+        graph.defaults.get("error_handler"),
+        *(s.error_handler for s in graph.nodes.values()),
+    ):
+        if handler is not None and (schema := actions.hints_of(handler)[0]):
+            graph.add_schema(schema)
+    # The builder may get more fields later, which changes what a shape covers.
+    shapes = {schema: replace(shape) for schema, shape in graph.shapes.items()}
+    state = shapes[graph.state_schema]
     nodes = {START: Node(START, Action(START, None), state, -1)}
     for position, (node_name, spec) in enumerate(graph.nodes.items()):
-        nodes[node_name] = _node(graph, node_name, spec, position)
+        nodes[node_name] = _node(graph, shapes, node_name, spec, position)
     successors = defaultdict(list)
     for source, end in graph.edges:
         if end != END:
             successors[source].append(nodes[end].name)
     for source, ends in successors.items():
         nodes[source].successors = tuple(ends)
+    direct = {END: (), **{name: (name,) for name in graph.nodes}} if graph.branches else {}
     for source, branches in graph.branches.items():
         for branch in branches.values():
-            shape = graph.shapes.get(branch.input_schema, nodes[source].shape)
-            nodes[source].routers += (Router(branch.action, shape, branch.ends),)
+            shape = shapes.get(branch.input_schema, nodes[source].shape)
+            shortcuts = {k: direct[to] for k, to in branch.ends.items()} if branch.ends else direct
+            nodes[source].routers += (Router(branch.action, shape, branch.ends, shortcuts),)
     joins = {}
     for sources, end in sorted(graph.waiting_edges):
         if end != END:
@@ -103,8 +114,9 @@ def compile_plan(graph: Builder, name: str) -> Plan:
         dict(graph.fields),
         nodes,
         state,
-        graph.shapes[graph.input_schema],
-        graph.shapes[graph.output_schema],
+        shapes[graph.input_schema],
+        shapes[graph.output_schema],
+        actions.returned_action,
         START,
         joins,
         frozenset(key for shape in graph.shapes.values() for key in shape.managed),
@@ -113,8 +125,10 @@ def compile_plan(graph: Builder, name: str) -> Plan:
     )
 
 
-def _node(graph: Builder, name: str, spec: NodeSpec, position: int) -> Node:
-    node = Node(name, spec.action, graph.shapes[spec.input_schema], position)
+def _node(
+    graph: Builder, shapes: dict[Any, Shape], name: str, spec: NodeSpec, position: int
+) -> Node:
+    node = Node(name, spec.action, shapes[spec.input_schema], position)
     node.is_deferred, node.metadata, node.trace = spec.defer, spec.metadata, spec.trace_policy
     node.triggers = (f"branch:to:{name}",)
     defaults = graph.defaults
@@ -126,7 +140,7 @@ def _node(graph: Builder, name: str, spec: NodeSpec, position: int) -> Node:
             label = (
                 f"__error_handler__{name}" if spec.error_handler else "__default_error_handler__"
             )
-            shape = graph.add_schema(actions.hints_of(handler)[0] or spec.input_schema)
+            shape = shapes[actions.hints_of(handler)[0] or spec.input_schema]
             node.handler = Node(label, actions.to_action(handler, label), shape)
             node.handler.retries = retries(defaults.get("retry_policy"))
             node.handler.timeout = defaults.get("timeout")

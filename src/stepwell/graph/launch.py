@@ -20,9 +20,7 @@ from stepwell.engine.run import Run
 from stepwell.engine.scope import BY_NAMESPACE, Scope
 from stepwell.engine.settings import Settings, join_callbacks, merge_configs
 from stepwell.engine.sink import Printer, Sink
-from stepwell.graph.actions import returned_action
 from stepwell.journal.structure import is_record
-from stepwell.runtime import RunControl
 from stepwell.types import Durability, StreamMode
 
 if TYPE_CHECKING:
@@ -36,8 +34,6 @@ _TRACING = any(
     for prefix in ("LANGSMITH", "LANGCHAIN")
     for suffix in ("", "_V2")
 )
-
-Run.as_action = staticmethod(returned_action)
 
 
 def prepare(
@@ -61,8 +57,7 @@ def prepare(
     _inherit(settings, graph, scope)
     if options:
         _take_options(settings, graph.plan, options)
-    run = Run(graph.plan, settings)
-    run.single_key = graph.plan.only_field
+    run = Run.of(graph.plan, settings)
     if (keys := options.get("output_keys")) is not None:
         run.single_key, run.output_keys = (keys, [keys]) if isinstance(keys, str) else (None, keys)
     if scope is not None:
@@ -83,9 +78,8 @@ def prepare_edit(
 ) -> Run:
     settings = Settings()
     settings.config, settings.saver, settings.store = config, saver, top.store
-    settings.control = RunControl()
     _take_options(settings, plan, options)
-    return Run(plan, settings)
+    return Run.of(plan, settings)
 
 
 def _calling_scope(graph: AnyGraph, passed: Mapping[str, Any]) -> Scope | None:
@@ -109,7 +103,11 @@ def _calling_scope(graph: AnyGraph, passed: Mapping[str, Any]) -> Scope | None:
 
 def _inherit(settings: Settings, graph: AnyGraph, scope: Scope | None) -> None:
     saver = graph.checkpointer
-    settings.store, settings.cache = graph.store, graph.cache
+    settings.store, settings.cache, settings.step_timeout = (
+        graph.store,
+        graph.cache,
+        graph.step_timeout,
+    )
     settings.pause_before, settings.pause_after = (
         graph.interrupt_before_nodes,
         graph.interrupt_after_nodes,
@@ -117,7 +115,7 @@ def _inherit(settings: Settings, graph: AnyGraph, scope: Scope | None) -> None:
     if scope is None:
         if saver is True:
             raise RuntimeError("checkpointer=True cannot be used for root graphs. Give it a saver.")
-        settings.saver, settings.control = saver or None, RunControl()
+        settings.saver = saver or None
         return
     above = scope.run.settings
     settings.saver = None if saver is False else above.saver

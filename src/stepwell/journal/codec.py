@@ -8,7 +8,8 @@ mutable with it. A value for which that cannot be done is refused.
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -122,12 +123,20 @@ def thaw(tree: Tree) -> Any:
         return tree
     if len(tree) < _BULK or not gc.isenabled():
         return [item if type(item) in ATOMS else thaw(item) for item in tree]
-    # None of the new objects is garbage, yet collecting them took two thirds of the time.
+    with bulk():
+        return thaw(tree)
+
+
+@contextmanager
+def bulk() -> Iterator[None]:
+    """Make many objects. None of them is garbage, yet collecting took two thirds of the time."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
-        return thaw(tree)
+        yield
     finally:
-        gc.enable()
+        if was_enabled:
+            gc.enable()
 
 
 FREEZERS: dict[type, Freezer] = {MissingClass: lambda value, _: value.tree}

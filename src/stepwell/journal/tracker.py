@@ -10,7 +10,7 @@ After `sync()`:
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from itertools import compress, count
 from operator import is_not
 from typing import Any
@@ -20,6 +20,7 @@ from stepwell.journal.codec import (
     MAX_DEPTH,
     Refused,
     Tree,
+    bulk,
     freeze,
     is_plain,
     refusal,
@@ -51,16 +52,20 @@ class _Part:
 
 
 class Tracker:
-    def __init__(self, tree: dict[str, Tree], untracked: Container[str] = ()) -> None:
+    def __init__(
+        self, tree: dict[str, Tree], fields: Iterable[str], untracked: Container[str] = ()
+    ) -> None:
+        """What `tree` has beside `fields` is left out of `values`, and kept as it is."""
         self.tree = tree
         self.values: dict[str, Any] = {}
         self._untracked = untracked
         self._watch: Watch[_Part] = Watch()
         self._parts: dict[str, _Part] = {}
-        for name, branch in tree.items():
-            self.values[name] = value = thaw(branch)
-            if type(value) not in ATOMS:
-                self._parts[name] = self._index(value, branch, None)
+        with bulk():
+            for name in filter(tree.__contains__, fields):
+                self.values[name] = value = thaw(tree[name])
+                if type(value) not in ATOMS:
+                    self._parts[name] = self._index(value, tree[name], None)
         self._items = self.values.copy()
 
     def _index(self, live: Any, tree: Tree, parent: _Part | None) -> _Part:
@@ -85,14 +90,17 @@ class Tracker:
                 _mark(part)
         tree = self.tree.copy()
         for name, value in values.items():
-            old = parts.get(name)
-            if value is items.get(name, _ABSENT) and (old is None or not old.edited):
+            if value is items.get(name, _ABSENT) and not (name in parts and parts[name].edited):
                 continue
-            if name not in self._untracked:
-                try:
+            if name in self._untracked:
+                continue
+            try:
+                if type(value) in ATOMS and name not in parts:
+                    tree[name] = freeze(value)
+                else:
                     tree[name] = self._place(values, name, value, parts, None, 0)
-                except Refused as error:
-                    raise refusal(f"the field {name!r}", error) from None
+            except Refused as error:
+                raise refusal(f"the field {name!r}", error) from None
         if not items.keys() <= values.keys():
             for name in items.keys() - values.keys():
                 tree.pop(name, None)
