@@ -110,7 +110,9 @@ def create_react_agent(
     input_schema = schema if pre_model_hook is None else _with_model_input(schema)
     graph.add_node("agent", _Step(agent.reply), input_schema=input_schema)
     if node.tools_by_name:
-        graph.add_node("tools", node)
+        # Calls that are sent see the state as the node that sent them did.
+        is_sent_by_agent = version == "v2" and post_model_hook is None
+        graph.add_node("tools", node, input_schema=input_schema if is_sent_by_agent else schema)
     structure = _Step(partial(agent.structure, response_format)) if is_structured else None
     optional = {"pre_model_hook": pre_model_hook, "post_model_hook": post_model_hook}
     for label, action in {**optional, _STRUCTURE: structure}.items():

@@ -65,6 +65,10 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
             event = {"event": "tool-output-delta", "tool_call_id": self.tool_call_id}
             scope.run.events.now("tools", {**event, "delta": delta})
 
+    def __class_getitem__(cls, parameters: Any) -> Any:
+        """The parameters are for type checkers. On an alias pydantic ignores the hook below."""
+        return cls
+
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> CoreSchema:
         """LangChain validates and dumps a tool's arguments, which would walk the whole state."""

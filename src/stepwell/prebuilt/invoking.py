@@ -8,20 +8,26 @@ the ordinary goes through LangChain.
 from __future__ import annotations
 
 import inspect
+import os
 import typing
+from collections import UserDict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 from types import FunctionType
 from typing import Any
 
-from langchain_core.callbacks import CallbackManager
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.globals import get_debug
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langchain_core.tracers.context import _configure_hooks, _tracing_v2_is_enabled
 from pydantic import BaseModel, ValidationError
 from pydantic.v1 import ValidationError as ValidationErrorV1
 
@@ -30,6 +36,24 @@ from stepwell.prebuilt.tool_results import is_block, msg_content_output
 
 _SPECIAL_NAMES = frozenset({"args", "kwargs", "config", "run_manager", "callbacks", "root"})
 _METHODS = ("invoke", "run", "_run", "ainvoke", "arun", "_arun")
+_methods_of = attrgetter(*_METHODS)
+
+
+class ToolConfig(UserDict[str, Any]):
+    """The config of one call. Most tools never look at it, so it is made on demand."""
+
+    def __init__(self, source: Callable[[], Any], has_callbacks: bool, call_id: str | None) -> None:
+        self.source, self.has_callbacks, self.call_id = source, has_callbacks, call_id
+
+    @cached_property
+    def data(self) -> Any:  # type: ignore[override]
+        # In the tool's context LangChain would start from this very object.
+        config = Context().run(ensure_config, self.source())
+        config["metadata"]["lc_tool_call_id"] = self.call_id
+        return config
+
+    def copy(self) -> Any:
+        return self.data.copy()
 
 
 def is_async(tool: BaseTool) -> bool:
@@ -69,7 +93,7 @@ class Shortcut:
                 return cls(function, schema, config_name, ids, injected) if is_regular else None
         return None
 
-    def arguments(self, call: ToolCall, config: RunnableConfig) -> dict[str, Any]:
+    def arguments(self, call: ToolCall, config: ToolConfig) -> dict[str, Any]:
         given = {**call["args"], **dict.fromkeys(self.call_id_names, call["id"])}
         arguments = {}
         if fields := self.schema.__pydantic_fields__:
@@ -78,7 +102,7 @@ class Shortcut:
         for name in self.unvalidated & given.keys():
             arguments[name] = given[name]
         if self.config_name is not None:
-            arguments[self.config_name] = config
+            arguments[self.config_name] = config.copy()
         return arguments
 
 
@@ -103,15 +127,21 @@ def _is_call_id(mark: Any) -> bool:
     return any(base.__name__ == "InjectedToolCallId" for base in cls.__mro__)
 
 
-def _is_unpatched(tool: BaseTool) -> bool:
-    """Mocks and instrumentation replace these methods, and expect them to be called."""
-    for name in _METHODS:
-        method = getattr(StructuredTool, name)
-        if type(method) is not FunctionType or hasattr(method, "__wrapped__"):
-            return False
-        if not method.__module__.startswith("langchain_core."):
-            return False
-    return vars(tool).keys().isdisjoint(_METHODS)
+def _is_watched(tool: BaseTool) -> bool:
+    """Say whether anything but the config's callbacks would notice a call through LangChain."""
+    if tool.callbacks or tool.verbose or get_debug() or _tracing_v2_is_enabled():
+        return True
+    for variable, _, _, switch in _configure_hooks:
+        if variable.get() is not None or (switch and switch in os.environ):
+            return True
+    # Mocks and instrumentation replace these methods, and expect them to be called.
+    methods = (*_methods_of(StructuredTool), BaseCallbackManager.__init__)
+    return not (vars(tool).keys().isdisjoint(_METHODS) and all(map(_is_langchains, methods)))
+
+
+def _is_langchains(method: Any) -> bool:
+    is_function = type(method) is FunctionType
+    return is_function and method.__globals__.get("__name__", "").startswith("langchain_core.")
 
 
 class Invoker:
@@ -121,30 +151,26 @@ class Invoker:
         self.tool = tool
         self._shortcuts = {name: Shortcut.of(tool, name) for name in ("func", "coroutine")}
 
-    def shortcut(self, attribute: str, call: ToolCall, config: RunnableConfig) -> Shortcut | None:
+    def shortcut(self, attribute: str, call: ToolCall, config: ToolConfig) -> Shortcut | None:
         tool, found = self.tool, self._shortcuts[attribute]
-        if found is None or config.get("callbacks") or call["id"] is None:
+        if found is None or config.has_callbacks or call["id"] is None:
             return None
         is_same = found.function is getattr(tool, attribute) and found.schema is tool.args_schema
-        if not (is_same and _is_unpatched(tool)):
-            return None
-        # This finds the listeners that are set up elsewhere: tracing, debugging and hooks.
-        is_heard = CallbackManager.configure(None, tool.callbacks, tool.verbose).handlers
-        return None if is_heard else found
+        return found if is_same and not _is_watched(tool) else None
 
 
 class Invoke(Effect):
     __slots__ = ("call", "config", "invoker")
 
-    def __init__(self, invoker: Invoker, call: ToolCall, config: RunnableConfig) -> None:
+    def __init__(self, invoker: Invoker, call: ToolCall, config: ToolConfig) -> None:
         self.invoker, self.call, self.config = invoker, call, config
 
     def run(self) -> Any:
         tool, call, config = self.invoker.tool, self.call, self.config
         if (shortcut := self.invoker.shortcut("func", call, config)) is None:
-            return tool.invoke(call, config)
+            return tool.invoke(call, config.data)
         context = copy_context()
-        context.run(var_child_runnable_config.set, config)
+        context.run(var_child_runnable_config.set, typing.cast("RunnableConfig", config))
         try:
             returned = context.run(shortcut.function, **shortcut.arguments(call, config))
         except (ValidationError, ValidationErrorV1, ToolException) as error:
@@ -154,8 +180,8 @@ class Invoke(Effect):
     async def arun(self) -> Any:
         tool, call, config = self.invoker.tool, self.call, self.config
         if (shortcut := self.invoker.shortcut("coroutine", call, config)) is None:
-            return await tool.ainvoke(call, config)
-        token = var_child_runnable_config.set(config)
+            return await tool.ainvoke(call, config.data)
+        token = var_child_runnable_config.set(typing.cast("RunnableConfig", config))
         try:
             returned = await shortcut.function(**shortcut.arguments(call, config))
         except (ValidationError, ValidationErrorV1, ToolException) as error:

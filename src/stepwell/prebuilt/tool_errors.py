@@ -71,6 +71,11 @@ def answer(handling: Any, error: Exception, call: ToolCall, any_type: bool = Fal
     """
     if not handling or _is_control_flow(error):
         raise error
+    if not (isinstance(handling, bool | str | tuple) or callable(handling)):
+        raise ValueError(
+            "Got unexpected type of `handle_tool_errors`. Expected a bool, a str, a function, an "
+            f"exception type or a tuple of them. Received: {handling!r}"
+        )
     is_narrow = not any_type or handling is report_bad_arguments
     if is_narrow and not isinstance(error, _handled_types(handling)):
         raise error
@@ -90,11 +95,6 @@ def _handled_types(handling: Any) -> Any:
         return Exception
     if isinstance(handling, tuple | type):
         return handling
-    if not callable(handling):
-        raise ValueError(
-            "Got unexpected type of `handle_tool_errors`. Expected a bool, a str, a function, an "
-            f"exception type or a tuple of them. Received: {handling!r}"
-        )
     first = next(iter(inspect.signature(handling).parameters.values()), None)
     if first is None or first.annotation is first.empty:
         return Exception

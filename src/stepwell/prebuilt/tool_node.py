@@ -24,7 +24,7 @@ from stepwell.errors import is_invalid_resume
 from stepwell.journal.structure import clone
 from stepwell.prebuilt import dispatch, tool_errors, tool_results
 from stepwell.prebuilt.injection import InjectedState, InjectedStore, Injection, ToolRuntime
-from stepwell.prebuilt.invoking import Invoke, Invoker, is_async
+from stepwell.prebuilt.invoking import Invoke, Invoker, ToolConfig, is_async
 from stepwell.prebuilt.tool_errors import (
     INVALID_TOOL_NAME_ERROR_TEMPLATE,
     TOOL_CALL_ERROR_TEMPLATE,
@@ -202,7 +202,8 @@ class _Batch:
         run = self.scope.run
         run.state.is_exposed = True
         remaining = run.stop - run.step + (self.scope.task.send is not None)
-        return Draft(run.plan, run.plan.state, run.state.values, remaining, False).view
+        shape = self.scope.node.shape if self.config is None else run.plan.state
+        return Draft(run.plan, shape, run.state.values, remaining, False).view
 
     def jobs(self, is_awaited: bool) -> list[dispatch.Job]:
         """Work that would only wait for a thread is left to the engine, which sees it through."""
@@ -232,13 +233,20 @@ class _Batch:
             return tool_errors.answer(self.node._handle_tool_errors, error, call, any_type=True)
         return tool_results.native(result)
 
+    def _config_for(self, call: ToolCall) -> ToolConfig:
+        scope, given = self.scope, self.config
+        if given is None and scope is not None:
+            has_callbacks = bool(scope.run.settings.config.get("callbacks"))
+            return ToolConfig(lambda: scope.config, has_callbacks, call["id"])
+        return ToolConfig(lambda: given, bool(given["callbacks"]), call["id"])
+
     def _request(self, call: ToolCall) -> ToolCallRequest:
         tools = self.node._tools_by_name
         run = self.runtime or (self.scope.runtime if self.scope else Runtime())
         runtime: ToolRuntime[Any, Any] = ToolRuntime(
             self.state,
             run.context,
-            ensure_config(self.config),
+            self._config_for(call).data,
             run.stream_writer,
             call["id"],
             run.store,
@@ -265,8 +273,7 @@ class _Batch:
         if injection.filled:
             request = request or self._request(call)
             args |= injection.arguments(request.state, request.runtime, node._messages_key)
-        config = ensure_config(self.config)
-        config["metadata"]["lc_tool_call_id"] = call["id"]
+        config = self._config_for(call)
         try:
             try:
                 returned = yield Invoke(
