@@ -76,24 +76,25 @@ class Session:
                 return self.holds_claim
             self.claim.replaces = owner
 
-    def add(self, ns: str, records: Sequence[Record], nonce: str = "") -> int:
-        """Number and queue records that will be stored together. Return the size of the first."""
+    def add(self, ns: str, records: Sequence[Record], nonce: str = "") -> tuple[int, int]:
+        """Number and queue records that will be stored together. Return their size and last seq."""
         with self._lock:
             if not self.is_open or self.error is not None:
                 raise self.error or ConcurrencyError(f"The run on {self.thread_id!r} has ended.")
-            seq, rows = self.seq, []
+            seq, size, rows = self.seq, 0, []
             for record in records:
                 seq += 1
                 if type(record) is Checkpoint:
                     record.id = checkpoint_id(seq, nonce)
                     record.base = record.base or seq
-                rows.append(self.desk.codec.row(self.thread_id, ns, seq, record))
+                rows.append(row := self.desk.codec.row(self.thread_id, ns, seq, record))
+                size += len(row.body)
             self._rows += rows
+            self._waiting_bytes += size
             self.seq = seq
             if not ns:
                 self.sealed = seq
-            self._waiting_bytes += (size := len(rows[0].body))
-            return size
+            return size, seq
 
     def flush(self, wait: bool = True) -> Iterable[Effect]:
         """Store what is queued. Without `wait` that is only begun, unless too much is behind."""

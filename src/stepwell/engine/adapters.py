@@ -15,10 +15,10 @@ from pydantic import ConfigDict, TypeAdapter
 
 @functools.lru_cache(maxsize=256)
 def adapter(hint: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(_portable(hint, ()))
+    return TypeAdapter(portable(hint, ()))
 
 
-def _portable(hint: Any, within: tuple[Any, ...]) -> Any:
+def portable(hint: Any, within: tuple[Any, ...]) -> Any:
     """Before Python 3.12 pydantic refuses `typing.TypedDict`, which most programs use."""
     if sys.version_info >= (3, 12):
         return hint
@@ -26,7 +26,7 @@ def _portable(hint: Any, within: tuple[Any, ...]) -> Any:
         if hint in within:
             return dict
         hints = typing.get_type_hints(hint, include_extras=True)
-        fields = {name: _portable(one, (*within, hint)) for name, one in hints.items()}
+        fields = {name: portable(one, (*within, hint)) for name, one in hints.items()}
         for name in hint.__optional_keys__:
             if typing.get_origin(fields[name]) is not typing.NotRequired:
                 fields[name] = typing.NotRequired[fields[name]]
@@ -35,7 +35,7 @@ def _portable(hint: Any, within: tuple[Any, ...]) -> Any:
         twin.__pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)
         return twin
     origin, args = typing.get_origin(hint), typing.get_args(hint)
-    portable = tuple(_portable(arg, within) for arg in args)
+    portable = tuple(portable(arg, within) for arg in args)
     if all(map(operator.is_, portable, args)):
         return hint
     origin = typing.Union if origin is types.UnionType else origin

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from stepwell.checkpoint.address import Address
 from stepwell.constants import START
@@ -131,14 +132,8 @@ def _as_it_began(run: Run, head: Head) -> Head:
     notes: list[Any] = []
     if head.checkpoint.next[:1] == [START]:
         results = [note.result for note in head.notes if isinstance(note, Finished)] + head.results
-        notes = [Finished(FORMAT, _unrouted(result)) for result in results[:1]]
+        notes = [Finished(FORMAT, replace(result, routes=None)) for result in results[:1]]
     return replace(head, notes=notes, end=seq_of(head.checkpoint.id))
-
-
-def _unrouted(result: Any) -> Any:
-    from msgspec import structs
-
-    return structs.replace(result, routes=None)
 
 
 def load(run: Run, head: Head | None, horizon: int | None = None) -> None:
@@ -185,7 +180,7 @@ def take_input(run: Run, given: Any) -> None:
         run.step += 1
         return
     if task.outcome is not None:
-        log.early_results = log.results([task])
+        log.input_result = log.result(task)
         state.sync()
     log.commit(run.checkpoint("input", []), before)
     if run.events is not None:
@@ -207,6 +202,8 @@ def resume(
     run.state.set(pending.edits)
     run.frontier.tasks, run.answers = pending.tasks, pending.answers
     run.is_resuming = run.has_output = True
+    if run.contribution is not None:
+        run.contribution.resume(run.state)
     before = run.state.sync()
     steering = None if command is None else _steering(run, command)
     if forks:
@@ -254,7 +251,7 @@ def _steer(run: Run, log: Log, outcome: Outcome) -> None:
     goto = [to for to in outcome.goto if not isinstance(to, str)]
     goto += sorted({to for to in outcome.goto if isinstance(to, str)} - waiting)  # type: ignore[arg-type]
     changed = changed_fields(log.tree, run.state.sync())
-    edits = [pack(name, tree, log.tree) for name, tree in changed.items()]
+    edits: list[Any] = [pack(name, tree, log.tree) for name, tree in changed.items()]
     note = Steered(FORMAT, edits, [planner.target(to) for to in goto], run.settings.actor)
     assert log.head is not None
     stored.add_tasks(tasks, log.head, note.goto)

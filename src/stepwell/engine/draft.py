@@ -21,6 +21,7 @@ class Draft:
 
     __slots__ = ("given", "originals", "shape", "sizes", "view")
     view: Any
+    sizes: Mapping[str, int]
 
     def __init__(
         self, plan: Plan, shape: Shape, values: dict[str, Any], remaining: int, private: bool
@@ -31,8 +32,10 @@ class Draft:
         else:
             self._select(plan, values, remaining, private)
         if plan.reducers:
-            given = self.given
-            self.sizes = {n: len(given[n]) for n in plan.reducers if type(given.get(n)) is list}
+            self.sizes = sizes = {}
+            for name in plan.reducers:
+                if type(value := self.given.get(name)) is list:
+                    sizes[name] = len(value)
 
     def _select(self, plan: Plan, values: dict[str, Any], remaining: int, private: bool) -> None:
         shape = self.shape
@@ -75,9 +78,13 @@ class Draft:
             if self.shape.is_root:
                 return NOTHING
             view = attributes(view) if self.shape.build else view
-        if len(view) == len(given) and all(map(is_, view.values(), given.values())):
-            return NOTHING
-        return {k: v for k, v in view.items() if k not in given or given[k] is not v}
+        for key in view:
+            if key not in given or given[key] is not view[key]:
+                return self._rebound(view)
+        return NOTHING
+
+    def _rebound(self, view: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in view.items() if k not in self.given or self.given[k] is not v}
 
     def edited(self) -> dict[str, Any]:
         """The copies that were edited inside."""

@@ -94,7 +94,7 @@ def _superstep(run: Run, log: Log, updates: list[StateUpdate]) -> Machine[None]:
     run.state.fill(defaults=True)
     record = run.checkpoint("update", [task.name for task in edits if task.name != END])
     if log.head is not None and log.head.is_latest:
-        record.results = log.results([t for t in edits if _takes_place_of(t, was_pending, pending)])
+        record.results = [log.result(t) for t in edits if _takes_place_of(t, was_pending, pending)]
     for task in edits:
         if task.name != END:
             yield from perform(run, task, is_alone=True)

@@ -96,7 +96,7 @@ class Events:
 
     def step_started(self, tasks: Sequence[Task]) -> Machine[None]:
         run = self.run
-        if self._tells_tasks:
+        if self._tells_tasks and tasks[0].name != START:
             for task in tasks:
                 self.staged += self._debug("tasks", "task", run.step, lambda t=task: self._start(t))  # type: ignore[misc]
         for task in tasks:
@@ -195,7 +195,9 @@ class Events:
 
     def paused(self, asked: Sequence[Interrupt]) -> None:
         run = self.run
-        if not asked and run.parent is None:
+        if run.parent is not None:
+            return
+        if not asked:
             self.stage("updates", lambda _: {INTERRUPT: ()})
         done = [task for task in run.frontier.tasks if task.is_done]
 
@@ -242,7 +244,7 @@ class Events:
             state = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns}}
         if task.stored_error is not None:
             return {**event, "error": task.stored_error, "state": state}
-        if task.is_done and task.outcome is not None:
+        if task.is_done and task.outcome is not None and task.outcome.shown:
             event["result"] = clone(results(task.outcome.shown, run.plan.fields))
         return {**event, "interrupts": tuple(map(asdict, task.questions)), "state": state}
 

@@ -52,7 +52,7 @@ class Frontier:
                 self.deferred = sorted({*self.deferred, target})
             elif target not in pulled:
                 pulled[target] = Task(target)
-        if not sent and not pulled:
+        if not pulled:
             pulled, self.deferred = {name: Task(name) for name in self.deferred}, []
         if self.joins:
             self.joins = {n: seen for n, seen in self.joins.items() if self._waits(n, pulled)}

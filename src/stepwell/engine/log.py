@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from operator import is_
 from typing import TYPE_CHECKING, Any
 
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from stepwell.checkpoint.session import Session
 from stepwell.effects import Effect
 from stepwell.engine import stored
 from stepwell.engine.settings import stored_metadata
 from stepwell.engine.state import unwrap
-from stepwell.engine.task import Outcome, Task
+from stepwell.engine.task import Task
 from stepwell.journal.changes import Change, diff
-from stepwell.journal.codec import Tree, freeze, freeze_at
+from stepwell.journal.codec import Tree, freeze_at
 from stepwell.journal.reader import RECORD_COST, Head
 from stepwell.journal.records import (
     FORMAT,
@@ -28,11 +28,9 @@ from stepwell.journal.records import (
     Finished,
     Note,
     Planned,
-    Record,
     Result,
     Target,
     Written,
-    seq_of,
 )
 from stepwell.journal.writes import pack
 
@@ -57,9 +55,10 @@ class Log:
         """With durability "exit", the checkpoint that is stored if the run ends now."""
         self.planned_tree: dict[str, Tree] = {}
         """The state that the stored inputs of the current tasks refer to."""
-        self.early_results: list[Result] | None = None
-        """Those of the input, which was applied before its checkpoint was made."""
+        self.input_result: Result | None = None
+        """That of the input, which is applied before its checkpoint is made."""
         self.skips: list[int] = []
+        self._has_literals = False
         self._nonce = new_nonce()
         self._metadata = stored_metadata(run.settings.config)
         self._durability = run.settings.durability
@@ -81,9 +80,8 @@ class Log:
 
     def note(self, note: Note) -> None:
         if self.unsaved is None and self.head is not None:
-            self.session.add(self.run.ns, (note,))
+            self.head.end = max(self.session.add(self.run.ns, (note,))[1], self.head.end)
             self.head.notes.append(note)
-            self.head.end = self.session.seq
 
     def finished(self, task: Task) -> None:
         assert task.outcome is not None
@@ -91,42 +89,39 @@ class Log:
         self.note(Finished(FORMAT, result))
         task.is_saved = True
 
-    def results(self, tasks: Sequence[Task]) -> list[Result]:
-        """What history shows as these tasks' results. Call it once they are applied, before a sync.
+    def result(self, task: Task) -> Result:
+        """What history shows as a task's result. Call it once that is applied, and before a sync.
 
         Until then the values are the very objects that were written, which is quick to see.
         """
-        if self.early_results is not None:
-            results, self.early_results = self.early_results, None
-            return results
-        return [
-            Result(task.index, self._shown(task.outcome))
-            for task in tasks
-            if task.outcome is not None and not task.is_saved and not task.is_handling
-        ]
-
-    def _shown(self, outcome: Outcome) -> list[Written]:
-        values, untracked = self.run.state.values, self.run.plan.untracked
-        shown = [Written(name, "state") for name in outcome.whole] if outcome.whole else []
+        outcome, values, untracked = task.outcome, self.run.state.values, self.run.plan.untracked
+        assert outcome is not None
+        shown: list[Written | str] = [*outcome.whole]
         for name, value in outcome.writes:
-            if type(value) is int and not outcome.whole and name not in untracked:
-                shown.append(Written(name, "value", freeze(value)))
-            elif name not in untracked and name not in outcome.whole:
+            if name in untracked or name in outcome.whole:
+                continue
+            if (now := values.get(name)) is value:
+                shown.append(name)
+            elif _is_tail(value, now):
+                shown.append(Written(name, "tail", len(value)))
+            else:
                 is_overwrite, value = unwrap(value)
-                now = values.get(name)
-                if now is value:
+                if value is now:
                     shown.append(Written(name, "state", None, is_overwrite))
-                elif _is_tail(value, now):
-                    shown.append(Written(name, "tail", len(value), is_overwrite))
                 else:
                     tree = freeze_at(f"an update of the field {name!r}", value)
                     shown.append(Written(name, "value", tree, is_overwrite))
-        return shown
+                    self._has_literals |= type(tree) in (list, dict, str)
+        return Result(task.index, shown)
 
     def commit(self, record: Checkpoint, tree: dict[str, Tree], carries: bool = False) -> None:
         """Queue a checkpoint of `tree` and the frontier. `carries` keeps its tasks' progress."""
         frontier = self.run.frontier
-        record.next = self._planned(frontier.tasks, tree)
+        tasks = frontier.tasks
+        if len(tasks) == 1 and tasks[0].send is None and not tasks[0].id:
+            record.next.append(tasks[0].name)
+        elif tasks:
+            record.next = self._planned(tasks, tree)
         self.planned_tree = tree
         if frontier.joins or frontier.deferred:
             record.joins, record.deferred = frontier.joins, frontier.deferred
@@ -145,8 +140,6 @@ class Log:
             self._save(record, self.planned_tree, carries=True)
 
     def _planned(self, tasks: list[Task], tree: dict[str, Tree]) -> list[Target]:
-        if len(tasks) == 1 and tasks[0].send is None and not tasks[0].id:
-            return [tasks[0].name]
         planner, targets = stored.Planner(self.run.plan, tree), []
         for task in tasks:
             target = planner.target(task.send or task.name)
@@ -159,27 +152,24 @@ class Log:
 
     def _save(self, record: Checkpoint, tree: dict[str, Tree], carries: bool) -> None:
         run, head = self.run, self.head
-        cost = limit = 0
-        old: dict[str, Tree] = {}
+        cost, limit, old = 0, _SLACK_BYTES, {}
         if head is not None:
-            record.parent, cost, limit = head.checkpoint.id, head.cost, head.cost_limit
-            if cost > limit and cost > _SLACK_BYTES:
-                size = sum(len(encode(branch)) for branch in tree.values())
-                limit = 2 * size + _SLACK_BYTES
-                cost = 0 if cost > limit and size < MAX_RECORD_BYTES // 2 else cost
-            if cost:
-                record.base, old = head.checkpoint.base, head.tree
-        record.changes = diff(old, tree) if run.parent is None else self._borrowing(old, tree)
+            record.parent, limit = head.checkpoint.id, head.cost_limit
+            if head.cost <= limit or head.cost <= (limit := _cost_limit(tree, head.cost)):
+                record.base, cost, old = head.checkpoint.base, head.cost, head.tree
+        if run.ns:
+            record.parents, record.caller = run.parents, run.caller
+            record.changes = self._borrowing(old, tree)
+        else:
+            record.changes = diff(old, tree)
         record.metadata, record.actor, record.skips = self._metadata, run.settings.actor, self.skips
-        record.parents, record.caller = run.parents, run.caller
-        for result in record.results:
-            for index, one in enumerate(result.writes):
-                if one.form == "value" and type(one.data) in (list, dict, str):
-                    result.writes[index] = pack(one.field, one.data, tree, one.overwrite)
+        if self._has_literals and record.results:
+            self._has_literals = False
+            for result in record.results:
+                result.writes = [_shortest(one, tree) for one in result.writes]
         notes = self._carried(tree) if carries else []
-        batch: list[Record] = [record, *notes]
-        cost += self.session.add(run.ns, batch, self._nonce) + RECORD_COST
-        self.head = Head(record, tree, notes, [], cost, limit, seq_of(record.id) + len(notes))
+        size, end = self.session.add(run.ns, (record, *notes), self._nonce)
+        self.head = Head(record, tree, notes, [], cost + size + RECORD_COST, limit, end)
 
     def _carried(self, tree: dict[str, Tree]) -> list[Note]:
         run = self.run
@@ -190,9 +180,8 @@ class Log:
 
     def _borrowing(self, old: dict[str, Tree], tree: dict[str, Tree]) -> list[Change]:
         """A subgraph's input is mostly its parent's state, which is stored already."""
-        assert self.run.parent is not None
-        above = self.run.parent.run.log
-        if above is None or above.head is None or above.session is not self.session:
+        above = self.run.parent and self.run.parent.run.log
+        if not above or above.head is None or above.session is not self.session:
             return diff(old, tree)
         theirs = above.head.tree
         names = [
@@ -205,6 +194,21 @@ class Log:
             return diff(old, tree)
         copy = ["copy", names, above.run.ns, above.head.checkpoint.id]
         return [copy, *diff(old | {name: theirs[name] for name in names}, tree)]
+
+
+def _shortest(written: Written | str, tree: dict[str, Tree]) -> Written | str:
+    """A reducer may have been handed the whole of a large value with a small change."""
+    if isinstance(written, str) or written.form != "value":
+        return written
+    return pack(written.field, written.data, tree, written.overwrite)
+
+
+def _cost_limit(tree: dict[str, Tree], cost: int) -> int:
+    """Past this cost of replaying, the whole state is written again."""
+    if cost <= _SLACK_BYTES:
+        return _SLACK_BYTES
+    size = sum(len(encode(branch)) for branch in tree.values())
+    return 2 * (size if size < MAX_RECORD_BYTES // 2 else cost) + _SLACK_BYTES
 
 
 def _is_large(tree: Tree) -> bool:

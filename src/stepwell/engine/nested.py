@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import Any
+
+from msgspec.json import encode
 
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
-from stepwell.engine.state import State, unwrap
+from stepwell.engine.state import State, apply, unwrap
 from stepwell.engine.task import Outcome, Task, Write
 from stepwell.journal.codec import ATOMS, freeze_at, thaw
+from stepwell.journal.records import GIVEN, LEDGER
 from stepwell.journal.structure import clone, extends, same
 from stepwell.types import Overwrite
-
-LEDGER = "__added__"
-"""A subgraph's own writes to shared fields. Stored with its state, they survive a pause."""
 
 
 def attach(run: Run, scope: Scope, given: Any) -> None:
@@ -31,99 +32,142 @@ def attach(run: Run, scope: Scope, given: Any) -> None:
     run.caller = f"{scope.id}/{number}"
     run.parents = {**above.parents, above.ns: above.checkpoint_id}
     if above.plan.reducers and scope.parent is None and given is not None:
-        contribution = Contribution(run, scope, given)
-        if contribution.held:
-            run.contribution = contribution
+        run.contribution = Contribution(run, scope, given)
 
 
 class Contribution:
     """What a subgraph adds to the reducer fields that it was handed by its parent.
 
     Its output holds all that it was given. Passed through the parent's reducer, that would count
-    a second time, so the node's update is rewritten to just what is new.
+    a second time, so the node's update is rewritten to just what is new. For a list that is the
+    items past those it was given. For any other reducer it is the subgraph's own writes, which it
+    keeps in a ledger beside its state.
     """
 
     def __init__(self, run: Run, scope: Scope, given: Any) -> None:
         self.run, self.scope, self.output = run, scope, None
         above = scope.run
         values = above.state.values if scope.draft is None else scope.draft.given
-        is_chained = scope.is_alone and any(given is c.output for c in scope.contributions)
-        self.held: dict[str, Any] = {}
-        """The parent's values of the shared fields."""
-        self.mirrored: set[str] = set()
-        """Those that the subgraph reduces in the same way."""
-        for name, field in above.plan.reducers.items():
-            if name not in values or name not in run.plan.input.names:
-                continue
-            passed = _field_of(run, given, name)
-            if is_chained or extends(passed, values[name]) or same(passed, values[name]):
-                self.held[name] = values[name][:] if type(values[name]) is list else values[name]
-                if field.reduces_like(run.plan.fields[name]) and field.novel is None:
-                    self.mirrored.add(name)
-        self._ledger: list[Any] = []
-        is_persistent = run.settings.is_persistent
-        self.is_exact = scope.is_alone and not is_persistent
-        self.ledgered = {
-            name
-            for name in self.mirrored
-            if is_persistent or not (self.is_exact or self._is_plain_list(name))
+        self._earlier = next((c for c in scope.contributions if c.output is given), None)
+        """The subgraph whose output is this one's input."""
+        self._parents = {
+            name: value[:] if type(value := values[name]) is list else value
+            for name in above.plan.reducers
+            if name in values and name in run.plan.input.names
         }
+        self._shared = [
+            name
+            for name, held in self._parents.items()
+            if extends(passed := _field_of(run, given, name), held)
+            or same(passed, held)
+            or (self._earlier and name in self._earlier._shared)
+        ]
+        self._ledger: list[Any] = []
 
-    def _is_plain_list(self, name: str) -> bool:
-        return self.run.plan.fields[name].reducer is operator.add and type(self.held[name]) is list
+    def _is_mirrored(self, name: str) -> bool:
+        field = self.scope.run.plan.fields[name]
+        return field.novel is None and field.reduces_like(self.run.plan.fields[name])
+
+    def _is_ledgered(self, name: str) -> bool:
+        is_list = (
+            self.run.plan.fields[name].reducer is operator.add and type(self._parents[name]) is list
+        )
+        return self._is_mirrored(name) and (self.run.settings.is_persistent or not is_list)
+
+    def _mark(self, name: str) -> list[Any]:
+        """Enough of the parent's value to tell, after a pause, whether it has been edited since."""
+        held, tracker = self._parents[name], self.scope.run.state.tracker
+        is_needed = tracker is not None and self.scope.run.plan.fields[name].novel is None
+        body = encode(tracker.tree.get(name)) if tracker and is_needed else b""
+        return [len(held) if type(held) is list else None, blake2b(body, digest_size=8).hexdigest()]
 
     def seed(self, state: State, given: Outcome) -> None:
         """What has been reduced once is taken as it is."""
-        extra = []
+        extra: list[Write] = []
         for index, (name, value) in enumerate(given.writes):
-            if name in self.mirrored and not self.run.settings.is_persistent:
-                copy = value[:] if self._is_plain_list(name) else clone(value)
+            if (
+                name in self._shared
+                and self._is_mirrored(name)
+                and not self.run.settings.is_persistent
+            ):
+                copy = clone(value) if self._is_ledgered(name) else value[:]
                 given.writes[index], given.whole = (name, Overwrite(copy)), [*given.whole, name]
-                if extends(value, held := self.held[name]) and len(value) > len(held):
+                if self._earlier is not None:
+                    extra += self._earlier._noted(name)
+                elif extends(value, held := self._parents[name]) and len(value) > len(held):
                     extra.append((name, value[len(held) :]))
-        self._enter(state, extra, anew=True)
+        if state.tracker is not None and self._shared:
+            marks = {name: self._mark(name) for name in self._shared}
+            state.tracker.tree = {**state.tracker.tree, GIVEN: marks, LEDGER: {}}
+        self._enter(state, extra)
+
+    def resume(self, state: State) -> None:
+        assert state.tracker is not None
+        self._shared = [name for name in state.tracker.tree.get(GIVEN, ()) if name in self._parents]
 
     def note(self, state: State, tasks: Sequence[Task]) -> None:
         outcomes = [task.outcome for task in tasks if task.outcome and not task.is_applied]
         self._enter(state, [write for outcome in outcomes for write in outcome.writes])
 
-    def _enter(self, state: State, writes: list[Write], anew: bool = False) -> None:
-        entries = [[name, value] for name, value in writes if name in self.ledgered]
+    def _enter(self, state: State, writes: list[Write]) -> None:
+        writes = [(n, value) for n, value in writes if n in self._shared and self._is_ledgered(n)]
         if state.tracker is None:
-            self._ledger += clone(entries)
-        elif self.ledgered:
-            tree = state.tracker.tree
-            earlier = [] if anew else tree.get(LEDGER, [])
-            state.tracker.tree = {**tree, LEDGER: earlier + freeze_at("an update", entries)}
+            self._ledger += clone(writes)
+        elif writes:
+            ledger = {**state.tracker.tree.get(LEDGER, {})}
+            for name, value in writes:
+                ledger[name] = [*ledger.get(name, ()), freeze_at(f"the field {name!r}", value)]
+            state.tracker.tree = {**state.tracker.tree, LEDGER: ledger}
+
+    def _noted(self, name: str) -> list[Write]:
+        if (tracker := self.run.state.tracker) is None:
+            return [write for write in self._ledger if write[0] == name]
+        return [(name, thaw(tree)) for tree in tracker.tree.get(LEDGER, {}).get(name, ())]
 
     def replace_in(self, outcome: Outcome, returned: Any) -> None:
         final, writes = self.run.state.values, []
         is_output = returned is self.output or getattr(returned, "update", None) is self.output
         for name, value in outcome.writes:
-            is_theirs = name in self.held and value is final.get(name)
+            is_theirs = name in self._shared and value is final.get(name)
             if is_theirs and (is_output or type(value) not in ATOMS):
                 outcome.whole = [*outcome.whole, name]
-                writes += self._added(name, value)
+                writes += self._added(name, value, outcome)
             else:
                 writes.append((name, value))
         outcome.writes = writes
 
-    def _added(self, name: str, final: Any) -> list[Write]:
-        field, held = self.scope.run.plan.fields[name], self.held[name]
+    def _added(self, name: str, final: Any, outcome: Outcome) -> list[Write]:
+        field, held, tracker = (
+            self.scope.run.plan.fields[name],
+            self._parents[name],
+            self.run.state.tracker,
+        )
         if field.novel is not None:
             return [(name, field.novel(held, final))]
-        if name in self.ledgered:
-            tracker = self.run.state.tracker
-            ledger = self._ledger if tracker is None else thaw(tracker.tree.get(LEDGER, []))
-            noted = [(key, value) for key, value in ledger if key == name]
-            return [(name, Overwrite(final))] if any(unwrap(v)[0] for _, v in noted) else noted
-        if name in self.mirrored and self.is_exact:
-            return [(name, Overwrite(final))]
-        if same(final, held):
+        mark = tracker.tree[GIVEN][name] if tracker and self.run.is_resuming else None
+        has_moved = mark is not None and mark != self._mark(name)
+        if self._is_ledgered(name):
+            noted = self._noted(name)
+            if has_moved or self.run.settings.is_persistent or self._explains(noted, name, final):
+                return noted
+        elif has_moved and mark and mark[0] is not None and type(final) is list:
+            return [(name, final[mark[0] :])]
+        elif same(final, held):
             return []
-        if extends(final, held):
+        elif extends(final, held):
             return [(name, final[len(held) :])]
-        return [(name, Overwrite(final) if name in self.mirrored else final)]
+        if not self._is_mirrored(name):
+            return [(name, final)]
+        # It was edited in place or overwritten. The siblings' writes then apply on top of that.
+        outcome.edits = {**outcome.edits, name: final}
+        return []
+
+    def _explains(self, writes: list[Write], name: str, final: Any) -> bool:
+        if any(unwrap(value)[0] for _, value in writes):
+            return False
+        values = {name: clone(self._parents[name])}
+        apply(self.run.plan, values, [Outcome.of(writes)], keep=True)
+        return same(values[name], final)
 
 
 def _field_of(run: Run, given: Any, name: str) -> Any:

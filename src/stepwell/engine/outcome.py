@@ -13,7 +13,7 @@ from stepwell.engine.state import unwrap
 from stepwell.engine.task import Destination, Outcome, Write
 from stepwell.errors import InvalidRouteError, InvalidUpdateError
 from stepwell.journal.codec import ATOMS
-from stepwell.journal.structure import extends, is_model, is_record
+from stepwell.journal.structure import extends, is_model, is_record, same
 from stepwell.types import Command, Overwrite, Send
 
 INPUT, EDIT = "The input", "The edit"
@@ -199,7 +199,7 @@ def keep_edits(plan: Plan, outcome: Outcome, draft: Draft, assigned: Mapping[str
     written = {name for name, _ in outcome.shown}
     edits = {n: v for n, v in draft.edited().items() if n in plan.reducers or n not in written}
     for name, value in assigned.items():
-        is_same = type(value) in ATOMS and repr(value) == repr(draft.given.get(name, ...))
+        is_same = type(value) in ATOMS and same(value, draft.given.get(name, ...))
         if name in plan.fields and name not in written and not is_same:
             edits[name] = value
-    outcome.edits = edits
+    outcome.edits = {**edits, **outcome.edits}

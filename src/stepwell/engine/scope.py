@@ -167,7 +167,7 @@ class Scope(Struct, eq=False, weakref=True):
             run.checkpoint_id,
             self.ns,
             self.id,
-            None if thread_id is None else str(thread_id),
+            thread_id,
             None if run_id is None else str(run_id),
             self.attempt,
             self.began or time.time(),

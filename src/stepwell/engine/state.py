@@ -9,7 +9,7 @@ from stepwell.engine.plan import Field, Plan
 from stepwell.engine.task import Outcome, Task, in_write_order
 from stepwell.errors import InvalidUpdateError, UnstorableValueError
 from stepwell.journal.changes import diff
-from stepwell.journal.codec import Tree, thaw
+from stepwell.journal.codec import Tree
 from stepwell.journal.structure import Conflict, clone, merge
 from stepwell.journal.tracker import Tracker
 from stepwell.types import Overwrite
@@ -107,8 +107,8 @@ class State:
         values = self.values
         if self.tracker is None:
             return {name: values[name] for name in names if name in values}
-        tree = self.tracker.tree
-        return {n: thaw(tree[n]) if n in tree else values[n] for n in names if n in values}
+        tree, copy = self.tracker.tree, self.tracker.copies.of
+        return {n: copy(n, tree[n]) if n in tree else values[n] for n in names if n in values}
 
 
 def pick(values: dict[str, Any], keys: str | Iterable[str]) -> Any:
@@ -137,8 +137,6 @@ def changed_fields(old: dict[str, Tree], new: dict[str, Tree]) -> dict[str, Tree
 
 def impure_writes(plan: Plan, outcomes: Sequence[Outcome]) -> set[str]:
     reducers = plan.reducers
-    if not reducers:
-        return set()
     written = (name for outcome in outcomes for name, _ in outcome.writes)
     return {name for name in written if name in reducers and not reducers[name].is_pure}
 

@@ -35,7 +35,7 @@ def in_parallel(run: Run, tasks: list[Task]) -> Machine[None]:
         try:
             yield from perform(run, task, False)
             # The last one goes into the checkpoint, which is written next anyway.
-            if log is not None and len(left) > 1:
+            if log is not None and (len(left) > 1 or (task.outcome and task.outcome.whole)):
                 _save(log, task)
                 yield from log.flush()
             left.discard(task)
@@ -178,7 +178,9 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
                 record.nodes.append(name)
             if task.outcome is not None and task.outcome.routes:
                 add_routes(record.routes, task)
-        record.results = log.results(tasks)
+            if not task.is_saved and not task.is_handling:
+                early = log.input_result if task.is_applied else None
+                record.results.append(log.result(task) if early is None else early)
         tree = run.state.sync()
         frontier.advance(tasks)
         log.commit(record, tree)
@@ -195,12 +197,9 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
 
 def add_routes(routes: dict[str, list[str]], task: Task) -> None:
     assert task.outcome is not None
+    names = routes.setdefault(task.name, []) if task.outcome.routes else []
     for target in task.outcome.routes or ():
-        names, name = (
-            routes.setdefault(task.name, []),
-            target if isinstance(target, str) else target.node,
-        )
-        if name not in names:
+        if (name := target if isinstance(target, str) else target.node) not in names:
             names.append(name)
 
 

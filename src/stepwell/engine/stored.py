@@ -13,10 +13,10 @@ from stepwell.engine.state import unwrap
 from stepwell.engine.task import Destination, Outcome, Task, Write
 from stepwell.journal import lookup, records
 from stepwell.journal.changes import SHORT_TEXT, equal
-from stepwell.journal.codec import ATOMS, Refused, Tree, freeze, freeze_at, thaw
+from stepwell.journal.codec import ATOMS, Refused, Tree, freeze, freeze_at, refusal, thaw
 from stepwell.journal.reader import Head
 from stepwell.journal.records import FORMAT, Note, Planned, Question, Result, Target, Written
-from stepwell.journal.writes import pack, unpack
+from stepwell.journal.writes import pack, spelled_out, unpack
 from stepwell.types import Interrupt, Overwrite, Send
 
 State = dict[str, Tree]
@@ -27,19 +27,24 @@ class Planner:
 
     def __init__(self, plan: Plan, state: State) -> None:
         self._untracked, self._state = plan.untracked, state
+        self._names = plan.keys
         self._trees: dict[tuple[str, int], Tree] = {}
 
     def target(self, target: Destination) -> Target:
         if isinstance(target, str):
             return target
-        where, arg = f"the input sent to {target.node!r}", target.arg
-        planned = Planned(target.node, timeout=target.timeout and freeze(target.timeout))
-        if type(arg) is dict and not (arg.keys().isdisjoint(self._state) and not self._untracked):
-            planned.shared = [key for key, value in arg.items() if self._is_shared(key, value)]
-            arg = {k: None if k in planned.shared else v for k, v in arg.items()}
-            arg = {key: value for key, value in arg.items() if key not in self._untracked}
-        planned.arg = freeze_at(where, arg)
-        return planned
+        arg, shared = target.arg, []
+        if type(arg) is dict and not self._names.isdisjoint(arg):
+            shared = [key for key, value in arg.items() if self._is_shared(key, value)]
+            arg = {
+                k: None if k in shared else v for k, v in arg.items() if k not in self._untracked
+            }
+        try:
+            return Planned(
+                target.node, freeze(arg), shared, target.timeout and freeze(target.timeout)
+            )
+        except Refused as error:
+            raise refusal(f"the input sent to {target.node!r}", error) from None
 
     def _is_shared(self, key: Any, value: Any) -> bool:
         is_small = type(value) in ATOMS and not (type(value) is str and len(value) > SHORT_TEXT)
@@ -64,22 +69,27 @@ def destination(target: Target, state: State) -> Destination:
     return Send(target.node, argument(target, state), timeout=thaw(target.timeout))
 
 
-def written(plan: Plan, writes: Sequence[Write], state: State) -> list[Written]:
-    packed = []
+def written(plan: Plan, writes: Sequence[Write], state: State) -> list[Written | str]:
+    packed: list[Written | str] = []
     for name, value in writes:
         if name not in plan.untracked:
             is_overwrite, bare = unwrap(value)
-            packed.append(pack(name, freeze_at(f"the field {name!r}", bare), state, is_overwrite))
+            try:
+                packed.append(pack(name, freeze(bare), state, is_overwrite))
+            except Refused as error:
+                raise refusal(f"the field {name!r}", error) from None
     return packed
 
 
-def writes_of(stored: Sequence[Written], state: State) -> list[Write]:
-    values = ((one, thaw(unpack(one, state))) for one in stored)
+def writes_of(stored: Sequence[Written | str], state: State) -> list[Write]:
+    values = ((one, thaw(unpack(one, state))) for one in map(spelled_out, stored))
     return [(one.field, Overwrite(value) if one.overwrite else value) for one, value in values]
 
 
 def result(plan: Plan, index: int, outcome: Outcome, state: State) -> Result:
     stored = Result(index, written(plan, outcome.writes, state))
+    if outcome.whole:
+        stored.whole = written(plan, [w for w in outcome.shown if w[0] in outcome.whole], state)
     if outcome.edits:
         stored.edits = written(plan, list(outcome.edits.items()), state)
     if outcome.goto or outcome.routes != ():
@@ -94,6 +104,9 @@ def result(plan: Plan, index: int, outcome: Outcome, state: State) -> Result:
 
 def outcome_of(stored: Result, state: State) -> Outcome:
     outcome = Outcome.of(writes_of(stored.writes, state))
+    if whole := writes_of(stored.whole, state):
+        outcome.whole = [name for name, _ in whole]
+        outcome.shown = whole + [write for write in outcome.writes if write[0] not in outcome.whole]
     outcome.edits = dict(writes_of(stored.edits, state))
     outcome.goto = [destination(target, state) for target in stored.goto]
     if stored.routes is not None:

@@ -82,7 +82,12 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
             outcome = task.outcome
         assert outcome is not None
         if undoes and not outcome.parent:
-            if tree is not None and node.routers and impure_writes(run.plan, [outcome]):
+            if (
+                node.routers
+                and run.plan.reducers
+                and run.log
+                and impure_writes(run.plan, [outcome])
+            ):
                 # The reducer will mix its edits with the node's, which are kept if a router fails.
                 edited = state.sync()
             task.outcome = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Sequence
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import (
@@ -25,7 +25,8 @@ __all__ = ["REMOVE_ALL_MESSAGES", "AnyMessage", "MessagesState", "add_messages"]
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
 
-_id = attrgetter("id")
+# Reading a model's dict is twice as quick as reading its attribute.
+_fields, _id = attrgetter("__dict__"), itemgetter("id")
 
 
 def add_messages(
@@ -55,13 +56,13 @@ def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
         if isinstance(new[index], RemoveMessage) and new[index].id == REMOVE_ALL_MESSAGES:
             return new[index + 1 :]
     is_ready = type(left) is list and all(map(_is_final, set(map(type, left))))
-    ids = list(map(_id, left)) if is_ready else [None]
+    ids = list(map(_id, map(_fields, left))) if is_ready else [None]
     if not all(ids):
         # The state's own messages must not be edited, not even to give them an id.
         left = [m.model_copy() if getattr(m, "id", "") is None else m for m in _listed(left)]
         left = as_messages(left)
-        ids = list(map(_id, left))
-    new_ids = set(map(_id, new))
+        ids = list(map(_id, map(_fields, left)))
+    new_ids = {message.id for message in new}
     removes = any(isinstance(message, RemoveMessage) for message in new)
     if not removes and len(new_ids) == len(new) and new_ids.isdisjoint(ids):
         return [*left, *new]

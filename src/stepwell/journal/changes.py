@@ -33,24 +33,33 @@ def equal(a: Tree, b: Tree) -> bool:
     return a is b or (a == b and (type(a) is str or encode(a) == encode(b)))
 
 
+def shared_start(a: list[Any], b: list[Any]) -> int:
+    """How many items at the start of two lists are the very same objects."""
+    return next(compress(count(), map(is_not, a, b)), min(len(a), len(b)))
+
+
 def diff(old: dict[str, Tree], new: dict[str, Tree]) -> list[Change]:
     """The changes between two states, whose fields have no order."""
     changes: list[Change] = []
+    kept = 0
     for name, tree in new.items():
-        before = old.get(name, _ABSENT)
-        if before is not tree:
-            diff_at([name], before, tree, changes)
-    if not old.keys() <= new.keys():
+        if name not in old:
+            changes.append(["set", [name], tree])
+            continue
+        kept += 1
+        if old[name] is not tree:
+            diff_at([name], old[name], tree, changes)
+    if kept < len(old):
         changes += [["del", [name]] for name in old if name not in new]
     return changes
 
 
 def diff_at(path: list[Any], old: Tree, new: Tree, changes: list[Change]) -> None:
     kind = type(new)
-    if kind is type(old) and kind in _DIFFS and old and new and len(path) < _MAX_PATH:
+    if kind in _DIFFS and kind is type(old) and old and new and len(path) < _MAX_PATH:
         if _DIFFS[kind](path, old, new, changes):
             return
-    elif equal(old, new):
+    elif old == new and equal(old, new):
         return
     changes.append(["set", path, new])
 
@@ -108,7 +117,7 @@ def _shared_prefix(a: str, b: str) -> int:
 
 def _diff_list(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bool:
     shorter = min(len(old), len(new))
-    start = next(compress(count(), map(is_not, old, new)), shorter)
+    start = shared_start(old, new)
     while start < shorter and equal(old[start], new[start]):
         start += 1
     if start == len(old):

@@ -28,6 +28,7 @@ from stepwell.journal.structure import attributes, is_model
 
 _Forms = tuple[Callable[[Any, int, dict[str, Any]], None], Thawer]
 _new = object.__new__
+_NOT_FIELDS = frozenset({"$", "$set", "$extra", "$private", "$args"})
 
 
 def freezer(cls: type) -> Freezer | None:
@@ -182,37 +183,38 @@ def _model_builder(cls: Any) -> Thawer:
         vars(BaseModel)[slot].__set__ for slot in BaseModel.__slots__
     )
     defaults = _constant_defaults(cls)
+    optional = {n: field for n, field in cls.model_fields.items() if not field.is_required()}
+    required = frozenset(cls.model_fields.keys() - optional.keys())
+    template = {name: defaults.get(name) for name in cls.model_fields}
+    fresh = [
+        (name, _default_maker(field))
+        for name, field in optional.items()
+        if name not in defaults or type(defaults[name]) not in ATOMS
+    ]
     allows_extra = cls.model_config.get("extra") == "allow"
 
-    @functools.lru_cache(maxsize=64)
-    def layout(keys: tuple[str, ...]) -> tuple[dict[str, Any], set[str], list[Any], bool]:
-        stored = [key for key in keys if not key.startswith("$")]
-        known = {n: f for n, f in cls.model_fields.items() if n in stored or not f.is_required()}
-        fresh = [
-            (name, _default_maker(field))
-            for name, field in known.items()
-            if name not in stored and (name not in defaults or type(defaults[name]) not in ATOMS)
-        ]
-        template = {name: defaults.get(name) for name in (*known, *stored)}
-        return template, set(stored), fresh, len(keys) > len(stored) + 1
-
     def rebuild(tree: dict[str, Any]) -> Any:
-        template, stored, fresh, has_more = layout(tuple(tree))
-        fields = template.copy()
-        for name in stored:
-            item = tree[name]
-            fields[name] = item if type(item) in ATOMS else thaw(item)
+        fields, private = template.copy(), None
+        extra: Any = {} if allows_extra else None
         for name, make in fresh:
-            fields[name] = make()
+            if name not in tree:
+                fields[name] = make()
+        for name, item in tree.items():
+            if name in _NOT_FIELDS:
+                if name == "$extra":
+                    extra = thaw(item)
+                elif name == "$private":
+                    private = thaw(item)
+            else:
+                fields[name] = item if type(item) in ATOMS else thaw(item)
+        for name in required:
+            if name not in tree:
+                del fields[name]
         value = _new(cls)
         set_fields(value, fields)
-        set_given(value, stored.copy())
-        set_extra(value, {} if allows_extra else None)
-        set_private(value, None)
-        if has_more:
-            set_given(value, set(tree.get("$set", stored)))
-            set_extra(value, thaw(tree.get("$extra", {} if allows_extra else None)))
-            set_private(value, thaw(tree.get("$private")))
+        set_given(value, set(tree["$set"]) if "$set" in tree else set(tree) - _NOT_FIELDS)
+        set_extra(value, extra)
+        set_private(value, private)
         return value
 
     return rebuild

@@ -24,7 +24,7 @@ MAX_DEPTH = 240
 
 ATOMS = frozenset({str, int, float, bool, type(None)})
 _INT_LIMIT = 2**63
-_BULK = 256
+_BULK = 64
 
 
 class Refused(Exception):
@@ -121,10 +121,13 @@ def thaw(tree: Tree) -> Any:
         return {key: item if type(item) in ATOMS else thaw(item) for key, item in tree.items()}
     if kind is not list:
         return tree
-    if len(tree) < _BULK or not gc.isenabled():
+    if len(tree) < _BULK:
         return [item if type(item) in ATOMS else thaw(item) for item in tree]
+    if ATOMS.issuperset(map(type, tree)):
+        return tree.copy()
     with bulk():
-        return thaw(tree)
+        find = THAWERS.get
+        return [(find(one.get("$", ""), thaw) if type(one) is dict else thaw)(one) for one in tree]
 
 
 @contextmanager

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from stepwell.errors import CorruptRecordError
 from stepwell.journal.changes import Change, apply
-from stepwell.journal.codec import Tree
+from stepwell.journal.codec import Tree, bulk
 from stepwell.journal.records import Checkpoint, Note, Record, Result, seq_of
-from stepwell.journal.writes import unpack
+from stepwell.journal.writes import spelled_out, unpack
 
 LAST = 2**32 - 1
 RECORD_COST = 100
@@ -21,7 +21,7 @@ RECORD_COST = 100
 _FIRST_PAGE, _LARGEST_PAGE = 4, 1024
 
 
-class Stored(NamedTuple):
+class Stored(Struct, gc=False):
     seq: int
     record: Record
     size: int
@@ -31,14 +31,13 @@ Fetch: TypeAlias = Callable[[str, int, int, int, bool], list[Stored]]
 """(namespace, lowest seq, highest seq, limit, newest first) to that page of records."""
 
 
-@dataclass(slots=True)
-class Head:
+class Head(Struct):
     """A checkpoint with its state, and all that is known about the step after it."""
 
     checkpoint: Checkpoint
     tree: dict[str, Tree]
-    notes: list[Note] = field(default_factory=list)
-    results: list[Result] = field(default_factory=list)
+    notes: list[Note] = []
+    results: list[Result] = []
     """What its child says that its tasks wrote."""
     cost: int = 0
     """The bytes that must be read to fold it."""
@@ -47,7 +46,7 @@ class Head:
     end: int = 0
     """Its last record."""
     is_latest: bool = True
-    note_seqs: list[int] = field(default_factory=list)
+    note_seqs: list[int] = []
 
 
 class Reader:
@@ -99,7 +98,7 @@ class Reader:
         """Start at the checkpoint after the given one, which knows what its tasks wrote."""
         low, size, found = seq_of(checkpoint_id), _FIRST_PAGE, False
         while low and (page := self._fetch(self._ns, low, LAST, size, False)):
-            for seq, record, _ in page:
+            for seq, record in ((stored.seq, stored.record) for stored in page):
                 if not found and getattr(record, "id", None) != checkpoint_id:
                     return False
                 if found and isinstance(record, Checkpoint):
@@ -121,7 +120,8 @@ class Reader:
         return Head(record, self._tree, about, results, cost, 0, end, newer is None, seqs)
 
     def _spelled_out(self, result: Result) -> Result:
-        writes = [replace(w, form="value", data=unpack(w, self._tree)) for w in result.writes]
+        each = map(spelled_out, result.writes)
+        writes = [replace(w, form="value", data=unpack(w, self._tree)) for w in each]
         return replace(result, writes=writes)
 
     def _read_more(self, low: int) -> bool:
@@ -130,50 +130,55 @@ class Reader:
             self._high = min(self._high, max(low - 1, 0))
         else:
             self._high = page[-1].seq - 1
-        self._page = min(self._page * 16, _LARGEST_PAGE)
+        self._page = min(self._page * (256 if low else 16), _LARGEST_PAGE)
         self._ahead.extend(page)
-        self._checkpoints.update((s.seq, s) for s in page if isinstance(s.record, Checkpoint))
+        self._checkpoints |= {s.seq: s for s in page if type(s.record) is Checkpoint}
         return bool(page)
 
     def _move_to(self, target: Checkpoint) -> int:
-        seq, path = seq_of(target.id), []
+        """Make the tree that of `target`, and return what it costs to fold."""
+        applied, tree = self._applied, self._tree
+        with bulk():
+            path, start = self._path_to(target)
+            while applied and next(reversed(applied)) != start:
+                for undo in reversed(applied.popitem()[1][0]):
+                    apply(tree, undo)
+            cost = applied[start][1] if start else 0
+            for stored in reversed(path):
+                undos = []
+                try:
+                    for change in stored.record.changes:  # type: ignore[union-attr]
+                        if change[0] == "copy":
+                            undos += [apply(tree, plain) for plain in self._copied(change)]
+                        else:
+                            undos.append(apply(tree, change))
+                except (LookupError, TypeError, ValueError, AttributeError) as error:
+                    raise CorruptRecordError(f"Record {stored.seq} does not fit.") from error
+                cost += stored.size + RECORD_COST
+                applied[stored.seq] = undos, cost
+        return cost
+
+    def _path_to(self, target: Checkpoint) -> tuple[list[Stored], int]:
+        """The checkpoints from `target` back to one that is applied (or 0), and that one."""
+        seq, path, known = seq_of(target.id), [], self._checkpoints
         while seq and seq not in self._applied:
-            while seq not in self._checkpoints:
+            while seq not in known:
                 if self._high < seq or not self._read_more(target.base):
                     raise CorruptRecordError(
                         f"Record {seq}, which checkpoint {target.id} builds on, is missing. "
                         "Restore the store from a backup, or go on from an earlier checkpoint."
                     )
-            path.append(stored := self._checkpoints[seq])
-            seq = self._builds_on(stored)
-        while self._applied and next(reversed(self._applied)) != seq:
-            for undo in reversed(self._applied.popitem()[1][0]):
-                apply(self._tree, undo)
-        cost = self._applied[seq][1] if seq else 0
-        for stored in reversed(path):
-            cost += stored.size + RECORD_COST
-            self._applied[stored.seq] = self._fold(stored), cost
-        return cost
+            path.append(known[seq])
+            record: Checkpoint = known[seq].record  # type: ignore[assignment]
+            if record.base == seq:
+                return path, 0
+            if not 0 < (parent := seq_of(record.parent)) < seq:
+                raise CorruptRecordError(f"Record {seq} names no earlier record as its parent.")
+            seq = parent
+        return path, seq
 
-    @staticmethod
-    def _builds_on(stored: Stored) -> int:
-        record: Checkpoint = stored.record  # type: ignore[assignment]
-        parent = seq_of(record.parent)
-        if record.base != stored.seq and not 0 < parent < stored.seq:
-            raise CorruptRecordError(f"Record {stored.seq} names no earlier record as its parent.")
-        return 0 if record.base == stored.seq else parent
-
-    def _fold(self, stored: Stored) -> list[Change]:
-        record: Checkpoint = stored.record  # type: ignore[assignment]
-        try:
-            return [apply(self._tree, c) for change in record.changes for c in self._plain(change)]
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise CorruptRecordError(f"Record {stored.seq} does not fit the state.") from error
-
-    def _plain(self, change: Change) -> list[Change]:
+    def _copied(self, change: Change) -> list[Change]:
         """Spell out ["copy", fields, namespace, id], by which a subgraph takes over its input."""
-        if change[0] != "copy":
-            return [change]
         _, names, ns, checkpoint_id = change
         source = Reader(self._fetch, ns).head(before=seq_of(checkpoint_id))
         if source is None or source.checkpoint.id != checkpoint_id:

@@ -18,6 +18,9 @@ from stepwell.journal.codec import Tree
 FORMAT = 1
 MAX_RECORD_BYTES = 500_000_000
 
+GIVEN, LEDGER = "__given__", "__added__"
+"""Kept beside a subgraph's fields: what its parent gave it, and what it has added, by field."""
+
 
 class _Part(Struct, omit_defaults=True, gc=False):
     pass
@@ -49,8 +52,11 @@ Target: TypeAlias = str | Planned
 
 class Result(_Part):
     task: int
-    writes: list[Written] = []
-    edits: list[Written] = []
+    writes: list[Written | str] = []
+    """A field's name alone says that the state has what was written."""
+    whole: list[Written | str] = []
+    """What it returned for the fields of which `writes` has only the new part."""
+    edits: list[Written | str] = []
     goto: list[Target] = []
     routes: list[Target] | None = []
     """None if the node finished but its routers did not."""
@@ -139,7 +145,7 @@ class Reopened(_Record):
 class Steered(_Record):
     """A run was resumed with `Command(update=..., goto=...)`."""
 
-    edits: list[Written]
+    edits: list[Written | str]
     goto: list[Target]
     actor: str | None = None
 
@@ -190,7 +196,7 @@ def check_format(version: int) -> None:
 
 def checkpoint_id(seq: int, nonce: str) -> str:
     """Ids have the shape of a UUID, and sort in the order in which they were written."""
-    return f"{seq:08x}-0000-0000-{nonce}"
+    return "%08x-0000-0000-%s" % (seq, nonce)  # noqa: UP031 - twice as quick as an f-string
 
 
 def seq_of(checkpoint: str) -> int:

@@ -11,10 +11,9 @@ After `sync()`:
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
-from itertools import compress, count
-from operator import is_not
 from typing import Any
 
+from stepwell.journal.changes import shared_start
 from stepwell.journal.codec import (
     ATOMS,
     MAX_DEPTH,
@@ -27,9 +26,11 @@ from stepwell.journal.codec import (
     thaw,
     too_deep,
 )
+from stepwell.journal.copies import Copies
 from stepwell.journal.watch import Watch
 
 _ABSENT: Any = object()
+_MANY = 256
 
 
 class _Part:
@@ -58,6 +59,7 @@ class Tracker:
         """What `tree` has beside `fields` is left out of `values`, and kept as it is."""
         self.tree = tree
         self.values: dict[str, Any] = {}
+        self.copies = Copies()
         self._untracked = untracked
         self._watch: Watch[_Part] = Watch()
         self._parts: dict[str, _Part] = {}
@@ -88,9 +90,11 @@ class Tracker:
         if look_inside and self._watch.owners:
             for part in self._watch.changed():
                 _mark(part)
-        tree = self.tree.copy()
+        tree, added = self.tree.copy(), 0
         for name, value in values.items():
-            if value is items.get(name, _ABSENT) and not (name in parts and parts[name].edited):
+            if name not in items:
+                added += 1
+            elif value is items[name] and not (name in parts and parts[name].edited):
                 continue
             if name in self._untracked:
                 continue
@@ -101,7 +105,7 @@ class Tracker:
                     tree[name] = self._place(values, name, value, parts, None, 0)
             except Refused as error:
                 raise refusal(f"the field {name!r}", error) from None
-        if not items.keys() <= values.keys():
+        if len(values) < len(items) + added:
             for name in items.keys() - values.keys():
                 tree.pop(name, None)
                 self._release(parts.pop(name, None))
@@ -138,7 +142,10 @@ class Tracker:
             return self._index(thaw(tree), tree, parent)
         self._forget(old)
         live = value if value is old.live else value.copy()
-        if cls is list:
+        if cls is list and len(live) > len(old.items) + _MANY:
+            with bulk():
+                self._adopt_list(live, old, depth + 1)
+        elif cls is list:
             self._adopt_list(live, old, depth + 1)
         else:
             self._adopt_dict(live, old, depth + 1)
@@ -148,7 +155,7 @@ class Tracker:
 
     def _adopt_list(self, live: list[Any], part: _Part, depth: int) -> None:
         items, parts = part.items, part.parts
-        kept = next(compress(count(), map(is_not, live, items)), min(len(live), len(items)))
+        kept = shared_start(live, items)
         if part.edited:
             kept = next((i for i in range(kept) if parts[i] and parts[i].edited), kept)
         rest = parts[kept:]

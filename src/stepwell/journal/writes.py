@@ -11,16 +11,20 @@ from stepwell.journal.records import Written
 
 def pack(field: str, tree: Tree, state: dict[str, Tree], overwrite: bool = False) -> Written:
     known: Tree = state.get(field)
-    if type(tree) is type(known) and type(tree) in (list, dict, str) and tree:
+    if type(tree) is type(known) and type(tree) in (list, dict, str) and tree and known:
         if equal(tree, known):
             return Written(field, "state", None, overwrite)
         if type(tree) is not dict and equal(known[-len(tree) :], tree):
             return Written(field, "tail", len(tree), overwrite)
-        if len(tree) > max(1, len(known) // 2):
+        if len(tree) > len(known) // 2:
             changes: list[Change] = []
             diff_at([field], known, tree, changes)
             return Written(field, "changes", changes, overwrite)
     return Written(field, "value", tree, overwrite)
+
+
+def spelled_out(written: Written | str) -> Written:
+    return Written(written, "state") if isinstance(written, str) else written
 
 
 def unpack(written: Written, state: dict[str, Tree]) -> Tree:

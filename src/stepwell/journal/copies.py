@@ -1,0 +1,65 @@
+"""Copies of the state for callers, at a cost that follows the change.
+
+Copying a long chat after every turn would take longer than all the rest of the turn. So the items
+of a long list that were handed out last time are handed out again, in a new list, if neither the
+thread nor the caller has changed them. They are never the thread's own.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from stepwell.journal.changes import shared_start
+from stepwell.journal.codec import ATOMS, Tree, bulk, thaw
+from stepwell.journal.watch import Watch
+
+LONG = 64
+
+
+class _Item:
+    __slots__ = ("tree", "value", "watched")
+
+    def __init__(self, tree: Tree, watch: Watch[_Item]) -> None:
+        self.tree, self.value = tree, thaw(tree)
+        self.watched: list[int] = []
+        watch.add_deep(self.value, self, self.watched)
+
+
+class _List:
+    def __init__(self) -> None:
+        self._watch: Watch[_Item] = Watch()
+        self._trees: list[Tree] = []
+        self._items: list[_Item] = []
+        self._values: list[Any] = []
+
+    def copy(self, trees: list[Tree]) -> list[Any]:
+        edited, items = set(self._watch.changed()), self._items
+        kept = shared_start(trees, self._trees)
+        if edited:
+            kept = next((index for index in range(kept) if items[index] in edited), kept)
+        rest = set(items[kept:])
+        spare: dict[int, Any] = {id(item.tree): item for item in rest - edited}
+        with bulk():
+            new = [spare.pop(id(tree), None) or _Item(tree, self._watch) for tree in trees[kept:]]
+        for item in rest.difference(new):
+            for key in item.watched:
+                self._watch.remove(key)
+        items[kept:], self._values[kept:] = new, [item.value for item in new]
+        self._trees = trees
+        return self._values.copy()
+
+
+class Copies:
+    def __init__(self) -> None:
+        self._lists: dict[str, _List | None] = {}
+
+    def of(self, field: str, tree: Tree) -> Any:
+        if type(tree) is not list or len(tree) < LONG or type(tree[0]) in ATOMS:
+            self._lists.pop(field, None)
+            return thaw(tree)
+        if field not in self._lists:
+            # Watching costs more than copying once, and many threads are only read once.
+            self._lists[field] = None
+            return thaw(tree)
+        handed_out = self._lists[field] = self._lists[field] or _List()
+        return handed_out.copy(tree)

@@ -1,0 +1,172 @@
+"""Values come back exactly, or are refused before the commit."""
+
+import collections
+import copy
+import random
+import subprocess
+import sys
+import threading
+from typing import Any, TypedDict
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from stepwell.checkpoint.memory import InMemorySaver
+from stepwell.checkpoint.sqlite import SqliteSaver
+from stepwell.errors import UnstorableValueError
+from stepwell.graph import START, StateGraph
+from tests.journal.values import (
+    LEAVES,
+    WRAPPERS,
+    Page,
+    described,
+    edit_in_place,
+    random_value,
+    values,
+)
+
+
+class Holder(TypedDict):
+    value: Any
+
+
+def holder(saver, node=lambda state: None):
+    return StateGraph(Holder).add_node("node", node).add_edge(START, "node").compile(saver)
+
+
+def from_records(app, thread="t"):
+    """History is always folded from the stored records, never taken from a cache."""
+    return [snapshot.values for snapshot in app.get_state_history(thread)]
+
+
+@given(values)
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+def test_any_value_comes_back_exactly(value):
+    app = holder(InMemorySaver())
+    assert described(app.invoke({"value": value}, "t")["value"]) == described(value)
+    assert described(from_records(app)[0]["value"]) == described(value)
+
+
+def test_every_kind_comes_back_in_a_new_process(tmp_path):
+    app = holder(SqliteSaver(tmp_path / "s.db"))
+    app.invoke(
+        {"value": [LEAVES, [wrap(1) for wrap in WRAPPERS[:11]], Page[list[int] | None](item=[1])]},
+        "t",
+    )
+    program = f"""
+from tests.journal.test_values import *
+got = holder(SqliteSaver({str(tmp_path / "s.db")!r})).get_state("t").values["value"]
+assert described(got) == described([LEAVES, [w(1) for w in WRAPPERS[:11]], Page[list[int] | None](item=[1])])
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_edits_are_stored_exactly(seed):
+    rng, seen = random.Random(seed), []
+
+    def edit(state):
+        for _ in range(rng.randint(1, 3)):
+            edit_in_place(rng, state["value"])
+        seen.append(described(state["value"]))
+        return rng.choice([None, state, {"value": copy.copy(state["value"])}])
+
+    graph = StateGraph(Holder).add_node(edit).add_edge(START, "edit")
+    graph.add_conditional_edges("edit", lambda _: "edit" if len(seen) < 12 else "__end__")
+    app = graph.compile(InMemorySaver())
+    output = app.invoke({"value": [random_value(rng) for _ in range(4)]}, "t")
+    assert described(output["value"]) == seen[-1]
+    assert [described(values["value"]) for values in from_records(app)[:12]] == seen[::-1]
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_random_changes_to_lists_and_text_are_stored_exactly(seed):
+    rng = random.Random(seed)
+    pool = rng.choice([[0, 1, True, 1.0], list("abcdefghij"), [{"n": n} for n in range(40)]])
+    versions = [[rng.choice(pool) for _ in range(rng.randint(0, 120))]]
+    for _ in range(10):
+        items = list(versions[-1])
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randint(0, len(items))
+            items[at : at + rng.randint(0, 9)] = rng.choices(pool, k=rng.randint(0, 9))
+        versions.append(items)
+    versions = [[items, "".join(map(str, items))] for items in versions]
+    app = holder(InMemorySaver())
+    for version in versions:
+        app.update_state("t", {"value": version})
+    assert repr([values["value"] for values in from_records(app)]) == repr(versions[::-1])
+
+
+def nested(levels, wrap=lambda inner: [inner]):
+    value = 0
+    for _ in range(levels):
+        value = wrap(value)
+    return value
+
+
+@pytest.mark.parametrize("wrap", [WRAPPERS[n] for n in (0, 1, 2, 4, 14, 17)])
+def test_two_hundred_levels_are_stored(wrap):
+    app = holder(InMemorySaver())
+    app.invoke({"value": nested(200, wrap)}, "t")
+    app.invoke({"value": nested(201, wrap)}, "t")
+    assert from_records(app)[0]["value"] == nested(201, wrap)
+
+
+def cycle():
+    items = []
+    items.append(items)
+    return items
+
+
+class Items(list):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: {"deep": [threading.Lock()]}, "_thread.lock"),
+        (lambda: Items([1]), "Items"),
+        (lambda: collections.defaultdict(lambda: 1), "defaultdict"),
+        (lambda: np.array([{}]), "ndarray"),
+        (cycle, "cycle"),
+        (lambda: nested(5000), "levels"),
+    ],
+)
+def test_what_cannot_come_back_is_refused_by_name(make, cause):
+    app = holder(InMemorySaver(), lambda state: {"value": make()} if state["value"] == 1 else None)
+    with pytest.raises(UnstorableValueError, match=f"'value'.*{cause}"):
+        app.invoke({"value": 1}, "t")
+    assert app.get_state("t")[:2] == ({"value": 1}, ("node",))
+    with pytest.raises(UnstorableValueError, match=cause):
+        app.invoke({"value": make()}, "other")
+    assert from_records(app, "other") == []
+    app.update_state("t", {"value": 2})
+    assert app.invoke(None, "t") == {"value": 2}
+
+
+def test_a_record_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("stepwell.journal.records.MAX_RECORD_BYTES", 10_000)
+    app = holder(InMemorySaver(), lambda state: {"value": "x" * 20_000})
+    with pytest.raises(UnstorableValueError, match="field 'value'.*limit is 10,000"):
+        app.invoke({"value": 1}, "t")
+    assert app.get_state("t")[:2] == ({"value": 1}, ("node",))
+
+
+def test_a_value_whose_class_is_gone_is_kept_whole_and_nothing_is_imported(tmp_path):
+    (tmp_path / "shop.py").write_text(
+        "import dataclasses\n@dataclasses.dataclass\nclass Order:\n    total: tuple\n"
+    )
+    start = f"""
+import sys
+sys.path.insert(0, {str(tmp_path)!r})
+from tests.journal.test_values import holder, SqliteSaver
+app = holder(SqliteSaver({str(tmp_path / "s.db")!r}), lambda s: {{"value": [s["value"]]}})
+"""
+    for then in (
+        "import shop; app.invoke({'value': shop.Order((1,))}, 't')",
+        "assert app.invoke({}, 't')['value'][0][0].total == (1,); assert 'shop' not in sys.modules",
+        "import shop; assert app.get_state('t').values['value'] == [[shop.Order((1,))]]",
+    ):
+        subprocess.run([sys.executable, "-c", start + then], check=True)
