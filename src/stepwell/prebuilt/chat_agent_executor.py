@@ -130,6 +130,8 @@ def _tools(given: Any) -> tuple[ToolNode, list[Any]]:
     """The node that runs the tools, and all that the model is offered."""
     if isinstance(given, ToolNode):
         return given, list(given.tools_by_name.values())
+    if hasattr(given, "tools_by_name"):
+        raise TypeError(f"{type(given)} is not Stepwell's. Import ToolNode from stepwell.prebuilt.")
     listed = list(given)
     node = ToolNode([tool for tool in listed if not isinstance(tool, dict)])
     return node, [*node.tools_by_name.values(), *(t for t in listed if isinstance(t, dict))]

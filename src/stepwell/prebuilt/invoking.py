@@ -149,11 +149,15 @@ class Invoker:
 
     def __init__(self, tool: BaseTool) -> None:
         self.tool = tool
-        self._shortcuts = {name: Shortcut.of(tool, name) for name in ("func", "coroutine")}
+        self._shortcuts: dict[str, Shortcut | None] = {}
 
     def shortcut(self, attribute: str, call: ToolCall, config: ToolConfig) -> Shortcut | None:
-        tool, found = self.tool, self._shortcuts[attribute]
-        if found is None or config.has_callbacks or call["id"] is None:
+        tool = self.tool
+        if config.has_callbacks or call["id"] is None:
+            return None
+        if attribute not in self._shortcuts:
+            self._shortcuts[attribute] = Shortcut.of(tool, attribute)
+        if (found := self._shortcuts[attribute]) is None:
             return None
         is_same = found.function is getattr(tool, attribute) and found.schema is tool.args_schema
         return found if is_same and not _is_watched(tool) else None
