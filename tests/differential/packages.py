@@ -5,7 +5,20 @@ import dataclasses
 import importlib
 import re
 
-MODULES = ["graph", "graph.message", "types", "errors", "config", "runtime", "managed", "channels", "func", "checkpoint.memory", "cache.memory", "store.memory"]
+MODULES = [
+    "graph",
+    "graph.message",
+    "types",
+    "errors",
+    "config",
+    "runtime",
+    "managed",
+    "channels",
+    "func",
+    "checkpoint.memory",
+    "cache.memory",
+    "store.memory",
+]
 _ID = re.compile(r"(lc_)?(run--)?[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{32}")
 _TIME = re.compile(r"20\d\d-\d\d-\d\dT[\d:.+]+")
 

@@ -149,7 +149,7 @@ def test_what_cannot_come_back_is_refused_by_name(make, cause):
 def test_a_record_past_the_size_limit_is_refused(monkeypatch):
     monkeypatch.setattr("stepwell.journal.records.MAX_RECORD_BYTES", 10_000)
     app = holder(InMemorySaver(), lambda state: {"value": "x" * 20_000})
-    with pytest.raises(UnstorableValueError, match="field 'value'.*limit is 10,000"):
+    with pytest.raises(UnstorableValueError, match=r"field 'value'.*limit is 10,000"):
         app.invoke({"value": 1}, "t")
     assert app.get_state("t")[:2] == ({"value": 1}, ("node",))
 

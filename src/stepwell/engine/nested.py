@@ -55,7 +55,7 @@ class Contribution:
             for name in above.plan.reducers
             if name in values and name in run.plan.input.names
         }
-        self._shared = [
+        self._shared: list[str] = [
             name
             for name, held in self._parents.items()
             if extends(passed := _field_of(run, given, name), held)
