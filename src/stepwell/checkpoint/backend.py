@@ -7,7 +7,7 @@ one transaction. A back end that retries after a lost reply must make the retry 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
 from msgspec import Struct
@@ -153,6 +153,9 @@ class Backend(Protocol):
     blocking: bool
     """False if calls never wait, so that an event loop can make them itself."""
 
+    def setup(self) -> None:
+        """Make or check the store now. Otherwise the first call does."""
+
     def claim(self, claims: Sequence[Claim]) -> list[ThreadRow]:
         """Take each thread that is free, lapsed or held by `replaces`; return it as it now is.
 
@@ -179,10 +182,13 @@ class Backend(Protocol):
 
     def namespaces(self, thread_id: str) -> list[str]: ...
 
-    def rewrite(self, claim: Claim, rows: Sequence[Row], sealed: int) -> bool:
+    def rewrite(
+        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any] = {}
+    ) -> bool:
         """Replace all of a thread's rows at once and give it a new epoch, if the claim holds.
 
-        The rows ascend, perhaps with gaps. The thread's seq never goes back.
+        The rows ascend, perhaps with gaps. The thread's seq never goes back. `metadata` is merged
+        into the thread's.
         """
 
     def delete(self, claim: Claim) -> bool:

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from stepwell import effects
 from stepwell.checkpoint import address, listing
 from stepwell.checkpoint.address import Address, Config, as_config, checked_thread_id
-from stepwell.checkpoint.backend import Backend, ThreadRow
+from stepwell.checkpoint.backend import Append, Backend, Release, ThreadRow
 from stepwell.checkpoint.heads import Heads
 from stepwell.checkpoint.listing import Age, Moment, ThreadInfo
-from stepwell.checkpoint.rows import RowCodec
+from stepwell.checkpoint.rows import Keys, RowCodec
 from stepwell.checkpoint.session import Desk, Session
 from stepwell.connections.closing import Closing, Done
 from stepwell.effects import Io
@@ -24,7 +24,7 @@ from stepwell.errors import ConcurrencyError, CorruptRecordError
 from stepwell.journal.codec import thaw
 from stepwell.journal.reader import LAST, Head, Reader, Stored
 from stepwell.journal.records import Checkpoint, Finished, Record, task_id
-from stepwell.journal.writes import unpack
+from stepwell.journal.writes import spelled_out, unpack
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -44,17 +44,18 @@ class CheckpointTuple(NamedTuple):
 class BaseCheckpointSaver(Closing):
     """Keeps threads. Every saver serves both sync and async calls."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
-        self.codec = RowCodec()
-        self.desk = Desk(backend, self.codec)
+    def __init__(self, backend: Backend, encryption_key: Keys = None) -> None:
+        self.codec = RowCodec(encryption_key)
+        self.backend = self.codec.guard(backend)
+        self.desk = Desk(self.backend, self.codec)
         self.heads = Heads()
 
     def __class_getitem__(cls, _: Any) -> Any:
         return cls
 
     def setup(self) -> Done[None]:
-        """A saver sets itself up, so there is no need to call this or to await it."""
+        """Make or check the tables now, rather than at first use. Awaiting this is optional."""
+        self.backend.setup()
         return Done(None)
 
     def close(self) -> None:
@@ -145,7 +146,7 @@ class BaseCheckpointSaver(Closing):
     def thread(self, thread_id: object) -> ThreadInfo | None:
         """A thread's status, graph, metadata and times, or None if there is no such thread."""
         found = self.backend.thread(checked_thread_id(thread_id))
-        return found and listing.describe(self.desk, found)
+        return None if found is None else listing.describe(self.desk, found)
 
     def threads(
         self,
@@ -175,11 +176,14 @@ class BaseCheckpointSaver(Closing):
         """Delete a thread with all its history. A thread that is running is refused."""
         thread_id = checked_thread_id(thread_id)
         with self.holding(thread_id) as session:
-            if not self.backend.delete(session.claim):
-                raise ConcurrencyError(f"Another run has taken over thread {thread_id!r}.")
-            session.thread.owner = ""
-            self.desk.forget(session)
-            self.heads.put(thread_id, None)
+            self._ended(session, self.backend.delete(session.claim))
+
+    def _ended(self, session: Session, was_held: bool) -> None:
+        """Note that a write has ended the session's claim."""
+        _check_held(session, was_held)
+        session.thread.owner = ""
+        self.desk.forget(session)
+        self.heads.put(session.thread_id, None)
 
     def copy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
         """Copy a thread with all its history and open questions to an id that is not in use."""
@@ -193,9 +197,39 @@ class BaseCheckpointSaver(Closing):
                     f"Thread {session.thread_id!r} already exists. Delete it first, or copy to "
                     "another id."
                 )
-            for ns, stored in self.records(source, thread.seq):
-                session.add(ns, [stored.record], getattr(stored.record, "id", "")[19:])
-            effects.run(session.close("crashed" if thread.owner else thread.status))
+            found = [(ns, one.seq, one.record) for ns, one in self.records(source, thread.seq)]
+            if getattr(self.backend.thread(source), "epoch", None) != thread.epoch:
+                raise ConcurrencyError(
+                    f"Thread {source!r} was rewritten while it was being copied."
+                )
+            if max((seq for ns, seq, _ in found if not ns), default=0) < thread.sealed:
+                _check_whole(thread, None)
+            self.rewrite(session, found)
+            status = "crashed" if thread.owner else thread.status
+            release = Release(status, session.sealed, thread.graph, thread.metadata, thread.due)
+            last = Append(session.thread_id, session.claim.owner, [], release)
+            self._ended(session, self.backend.append([last])[0])
+
+    def reencrypt(self, thread_ids: Iterable[object] | None = None) -> builtins.list[str]:
+        """Store threads, by default all, under the first key. Return the ids of those left out.
+
+        A thread is left out if it is running. Call this again with those ids.
+        """
+        every = (thread.thread_id for thread in listing.every(self.backend))
+        busy = []
+        for thread_id in every if thread_ids is None else _checked_ids(thread_ids):
+            try:
+                with self.holding(thread_id) as session:
+                    self.load(Address(thread_id), session.thread)
+                    found = self.records(thread_id)
+                    self.rewrite(session, ((ns, one.seq, one.record) for ns, one in found))
+            except ConcurrencyError:
+                busy.append(thread_id)
+        self._erased()
+        return busy
+
+    def _erased(self) -> None:
+        """Remove the last traces of replaced records, where a client can do so."""
 
     def records(self, thread_id: str, upto: int = LAST) -> Iterator[tuple[str, Stored]]:
         """Every record of a thread with its namespace, oldest first."""
@@ -215,15 +249,16 @@ class BaseCheckpointSaver(Closing):
         They may be read lazily from the thread itself.
         """
         thread_id = session.thread_id
-        effects.run(session.flush())
+        for effect in session.flush():
+            effect.run()
         rows = [self.codec.row(thread_id, ns, seq, record) for ns, seq, record in records]
         rows.sort(key=lambda row: row.seq)
         sealed = max((row.seq for row in rows if not row.ns), default=0)
         self.heads.put(thread_id, None)
         # If the write fails we cannot know which rows are stored, and this is true of both.
         session.sealed = session.thread.sealed = min(sealed, session.thread.sealed)
-        if not self.backend.rewrite(session.claim, rows, sealed):
-            raise ConcurrencyError(f"Another run has taken over thread {thread_id!r}.")
+        metadata = session.thread.metadata
+        _check_held(session, self.backend.rewrite(session.claim, rows, sealed, metadata))
         session.thread = self.backend.thread(thread_id) or session.thread
         session.seq, session.sealed = session.thread.seq, sealed
 
@@ -261,6 +296,9 @@ class BaseCheckpointSaver(Closing):
     async def acopy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
         await self.off_loop(partial(self.copy_thread, source_thread_id, target_thread_id))
 
+    async def areencrypt(self, thread_ids: Iterable[object] | None = None) -> builtins.list[str]:
+        return await self.off_loop(partial(self.reencrypt, thread_ids))
+
     async def off_loop(self, function: Callable[[], T]) -> T:
         result: T = await self.io(function).arun()
         return result
@@ -273,6 +311,15 @@ class BaseCheckpointSaver(Closing):
             for item in batch:
                 yield item
             size = min(size * 2, 16)
+
+
+def _checked_ids(given: Iterable[object]) -> list[str]:
+    return [checked_thread_id(one) for one in ([given] if isinstance(given, str) else given)]
+
+
+def _check_held(session: Session, was_held: bool) -> None:
+    if not was_held:
+        raise ConcurrencyError(f"Another run has taken over thread {session.thread_id!r}.")
 
 
 def _check_whole(thread: ThreadRow | None, head: Head | None) -> None:
@@ -289,7 +336,7 @@ def _as_tuple(at: Address, head: Head) -> CheckpointTuple:
     writes = [
         (task_id(record.id, result.task), write.field, thaw(unpack(write, head.tree)))
         for result in sorted(results, key=lambda result: result.task)
-        for write in result.writes
+        for write in map(spelled_out, result.writes)
     ]
     checkpoint = {
         "v": record.v,

@@ -6,13 +6,15 @@ import heapq
 import threading
 import time
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
+from typing import Any
 
 from msgspec.structs import replace
 
 from stepwell.checkpoint.backend import Append, Claim, Query, Row, ThreadRow, new_epoch
 from stepwell.checkpoint.base import BaseCheckpointSaver
+from stepwell.checkpoint.rows import Keys
 
 _seq = attrgetter("seq")
 
@@ -20,8 +22,8 @@ _seq = attrgetter("seq")
 class InMemorySaver(BaseCheckpointSaver):
     """For tests and experiments. It keeps the same records as the durable savers do."""
 
-    def __init__(self) -> None:
-        super().__init__(MemoryBackend())
+    def __init__(self, *, encryption_key: Keys = None) -> None:
+        super().__init__(MemoryBackend(), encryption_key)
 
 
 MemorySaver = InMemorySaver
@@ -34,6 +36,9 @@ class MemoryBackend:
         self._threads: dict[str, ThreadRow] = {}
         self._rows: dict[str, dict[str, list[Row]]] = {}
         self._lock = threading.Lock()
+
+    def setup(self) -> None:
+        """There is nothing to make."""
 
     def claim(self, claims: Sequence[Claim]) -> list[ThreadRow]:
         with self._lock:
@@ -97,7 +102,9 @@ class MemoryBackend:
     def namespaces(self, thread_id: str) -> list[str]:
         return list(self._rows.get(thread_id, ()))
 
-    def rewrite(self, claim: Claim, rows: Sequence[Row], sealed: int) -> bool:
+    def rewrite(
+        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any] = {}
+    ) -> bool:
         spaces: dict[str, list[Row]] = {}
         for row in rows:
             spaces.setdefault(row.ns, []).append(row)
@@ -107,6 +114,7 @@ class MemoryBackend:
                 return False
             self._rows[claim.thread_id] = spaces
             thread.epoch, thread.sealed = new_epoch(), sealed
+            thread.metadata = {**thread.metadata, **metadata}
             thread.seq = max(thread.seq, rows[-1].seq if rows else 0)
             return True
 

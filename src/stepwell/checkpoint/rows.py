@@ -1,30 +1,86 @@
-"""Records to the rows that a back end stores, and back."""
+"""Records to the rows that a back end stores, and back.
+
+A row's body is the record's JSON or, if it is encrypted, a mark, a key's id and the ciphertext.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from zlib import crc32
 
 import msgspec
 
-from stepwell.checkpoint.backend import Row
-from stepwell.errors import CorruptRecordError
+from stepwell.checkpoint.backend import Backend, Row
+from stepwell.errors import CorruptRecordError, StorageError
 from stepwell.journal import records
 from stepwell.journal.reader import Stored
 from stepwell.journal.records import Checkpoint, Record
 
+if TYPE_CHECKING:
+    from stepwell.checkpoint.encryption import Key
+
+Keys: TypeAlias = bytes | str | Sequence[bytes | str | None] | None
+"""A key, or several of which the first is written with. `None` stands for no encryption."""
+
+_MARK = b"\1"
+_HEADER_BYTES = 5
+
+
+class EncryptionKeyError(StorageError):
+    """A record is not under any of the keys that the saver was given."""
+
 
 class RowCodec:
+    def __init__(self, given: Keys = None) -> None:
+        keys: list[Key | None] = [None]
+        if given is not None:
+            from stepwell.checkpoint.encryption import Key
+
+            several: Sequence[Any] = given if isinstance(given, list | tuple) and given else [given]
+            keys = [None if one is None else Key(one) for one in several]
+        self._keys = {b"" if key is None else _MARK + key.id: key for key in keys}
+        self._header, self._key = next(iter(self._keys.items()))
+
+    def guard(self, backend: Backend) -> Backend:
+        """The back end, with the metadata of its threads encrypted if its records are."""
+        if not any(self._keys):
+            return backend
+        from stepwell.checkpoint.encryption import SealedMetadata
+
+        return cast(Backend, SealedMetadata(backend, list(self._keys.values())))
+
     def row(self, thread_id: str, ns: str, seq: int, record: Record) -> Row:
         body = records.encode(record)
+        if self._key is not None:
+            body = self._header + self._key.seal(thread_id, ns, seq, body)
         return Row(seq, ns, type(record) is Checkpoint, crc32(body), body)
 
     def stored(self, thread_id: str, row: Row) -> Stored:
+        body = row.body
         try:
-            if crc32(row.body) != row.checksum:
+            if crc32(body) != row.checksum:
                 raise ValueError("its checksum does not match")
-            return Stored(row.seq, records.decode(row.body), len(row.body))
+            header = body[:_HEADER_BYTES] if body[:1] == _MARK else b""
+            if header not in self._keys:
+                raise self._no_key(thread_id, header)
+            if (key := self._keys[header]) is not None:
+                body = key.open(thread_id, row.ns, row.seq, body[_HEADER_BYTES:])
+            return Stored(row.seq, records.decode(body), len(row.body))
         except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
             raise CorruptRecordError(
                 f"Record {row.seq} of thread {thread_id!r} is corrupt: {error}. Restore the store "
                 "from a backup, or go on from an earlier checkpoint."
             ) from error
+
+    def _no_key(self, thread_id: str, header: bytes) -> EncryptionKeyError:
+        if not header:
+            return EncryptionKeyError(
+                f"Thread {thread_id!r} has records that are not encrypted. To read them, pass "
+                "encryption_key=[key, None], and call reencrypt() to encrypt them."
+            )
+        given = ", ".join(known[1:].hex() for known in self._keys if known) or "no key"
+        return EncryptionKeyError(
+            f"Thread {thread_id!r} is encrypted with the key whose id is {header[1:].hex()}, but "
+            f"this saver was given {given}. Pass the right key as encryption_key."
+        )

@@ -1,4 +1,4 @@
-"""The part of a search for threads that reads the same on SQLite and on PostgreSQL."""
+"""The SQL that reads the same on SQLite and on PostgreSQL."""
 
 from __future__ import annotations
 
@@ -6,6 +6,10 @@ import sys
 from typing import Any
 
 from stepwell.checkpoint.backend import Query
+
+TOO_LONG = "count(*) > 1000 OR (count(*) > 1 AND count(*) * sum(size) > 5000000)"
+"""Whether the view leaves a field's changes unfolded. Folding copies the value at each change."""
+SUMMARY = """'not shown: built from ' || count(*) || ' changes; read it with get_state'"""
 
 
 def conditions(query: Query, mark: str) -> tuple[list[str], list[Any]]:
@@ -47,3 +51,8 @@ def _successor(prefix: str) -> str | None:
         return None
     code = ord(stem[-1]) + 1
     return stem[:-1] + chr(0xE000 if code == 0xD800 else code)
+
+
+def readable(text: str) -> str:
+    """SQL for JSON text with U+FFFD for NUL, which neither database's JSON functions can hold."""
+    return rf"replace(replace({text}, '\\', '\u005c'), '\u0000', '\ufffd')"

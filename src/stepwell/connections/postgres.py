@@ -55,6 +55,8 @@ class PostgresDatabase(Closing):
         else:
             self._pool = _OwnPool(_connector(source, options or {}), max_size)
         self._reached = False
+        self._prepares = isinstance(self._pool, _OwnPool)
+        self._prepared = weakref.WeakKeyDictionary[Connection, set[bytes]]()
 
     def execute(self, sql: str, parameters: Parameters | None = None) -> list[Any]:
         """Run and commit one statement, and return its rows. It must be safe to repeat."""
@@ -64,6 +66,33 @@ class PostgresDatabase(Closing):
             return [] if cursor.rownumber is None else cursor.fetchall()
 
         return self.run(work)
+
+    def shortcut(self, name: bytes, sql: bytes, *binary: bytes) -> bool:
+        """Try once to run a prepared statement through libpq alone, with none of psycopg's work.
+
+        True if it changed a row. Otherwise, whatever the reason, go the ordinary way, which retries
+        and explains. The parameters are in PostgreSQL's binary form.
+        """
+        if not self._prepares:
+            return False
+        try:
+            connection = self._pool.take()
+        except psycopg.OperationalError:
+            return False
+        try:
+            if connection.prepare_threshold is None:
+                self._prepares = False
+                return False
+            if name not in (prepared := self._prepared.setdefault(connection, set())):
+                connection.pgconn.prepare(name, sql)
+                prepared.add(name)
+            return bool(
+                connection.pgconn.exec_prepared(name, binary, [1] * len(binary)).command_tuples
+            )
+        except psycopg.OperationalError:
+            return False
+        finally:
+            self._pool.give_back(connection)
 
     def run(self, work: Callable[[Connection], T], patience: float = PATIENCE_SECONDS) -> T:
         """Call `work` with an autocommitting connection whose rows are tuples.
@@ -94,7 +123,12 @@ class PostgresDatabase(Closing):
                 error, psycopg.errors.DeadlockDetected | psycopg.errors.SerializationFailure
             )
 
-        return retrying(attempt, may_pass, patience)
+        try:
+            return retrying(attempt, may_pass, patience)
+        except psycopg.OperationalError:
+            # One call has waited out the outage. Those queued behind it need not do so again.
+            self._reached = self._reached and not lost
+            raise
 
     def create_tables(self, name: str, version: int, statements: Sequence[str]) -> None:
         """Run `statements` once for the schema, noting their format in the table `<name>_format`.

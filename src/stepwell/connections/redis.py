@@ -1,7 +1,7 @@
 """Running commands on Redis or Valkey from any thread, through lost connections."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from stepwell.connections.closing import Closing
@@ -26,14 +26,19 @@ class RedisDatabase(Closing):
     ours, with the same address, login and TLS settings.
     """
 
-    def __init__(self, source: Any) -> None:
-        self.client: redis.Redis = _client(source)
+    def __init__(self, source: Any, options: Mapping[str, Any] | None = None) -> None:
+        self.client: redis.Redis = _client(source, options or {})
         self._borrowed = self.client is source
         self._reached = False
 
     def run(self, work: Callable[[redis.Redis], T], patience: float = PATIENCE_SECONDS) -> T:
         """Call `work`, and again if the connection is lost, perhaps after the server obeyed."""
-        result = retrying(lambda: work(self.client), self._may_pass, patience)
+        try:
+            result = retrying(lambda: work(self.client), self._may_pass, patience)
+        except (redis.ConnectionError, redis.TimeoutError):
+            # One call has waited out the outage. Those queued behind it need not do so again.
+            self._reached = False
+            raise
         self._reached = True
         return result
 
@@ -50,9 +55,9 @@ class RedisDatabase(Closing):
             self.client.close()
 
 
-def _client(source: Any) -> redis.Redis:
+def _client(source: Any, options: Mapping[str, Any]) -> redis.Redis:
     if isinstance(source, str):
-        source = redis.Redis.from_url(source, **_TIMEOUTS)
+        source = redis.Redis.from_url(source, **{**_TIMEOUTS, **options})
     if not isinstance(source, redis.Redis | redis.asyncio.Redis):
         raise TypeError(
             "Expected a Redis URL, a redis.Redis or a redis.asyncio.Redis, "

@@ -13,6 +13,9 @@ from stepwell.connections.retry import PATIENCE_SECONDS, retrying
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
+# Writers wait while we wait for readers, so we do not wait for long.
+_READER_SECONDS = 2
+
 
 class SqliteDatabase(Closing):
     """A database named by a path, a `file:` URI, a `sqlite3` or an `aiosqlite` connection.
@@ -72,19 +75,31 @@ class SqliteDatabase(Closing):
                     cursor.execute(f"CREATE TABLE {table} AS SELECT {version} AS version")
         check_format(name, self.execute(f"SELECT version FROM {table}")[0][0], version)
 
-    def shrink(self) -> bool:
-        """Give free pages back and empty the log. False if a reader still needs the log."""
+    def shrink(self) -> None:
+        """Give free pages back and empty the log, as far as that needs no waiting for readers."""
+        if self.path:
+            with self.lock:
+                # Unlike `execute`, this steps the statement to its end, a page at each step.
+                self.connection.executescript("PRAGMA incremental_vacuum")
+                self._empty_log(0)
+
+    def vacuum(self) -> bool:
+        """Rebuild the file. False if a reader keeps its old content alive.
+
+        Deleted rows are zeroed, but a page that a row has once been moved from may keep a copy.
+        """
         if not self.path:
             return True
         with self.lock:
-            # Unlike `execute`, this steps the statement to its end, and each step frees one page.
-            self.connection.executescript("PRAGMA incremental_vacuum")
-            # Writers wait while we wait for readers, so we do not wait for long.
-            self.execute("PRAGMA busy_timeout = 1000")
-            try:
-                return not self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
-            finally:
-                self.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000:.0f}")
+            self.execute("VACUUM")
+            return self._empty_log(_READER_SECONDS)
+
+    def _empty_log(self, seconds: float) -> bool:
+        self.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+        try:
+            return not self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        finally:
+            self.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000:.0f}")
 
     def close(self) -> None:
         if not self._borrowed:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec.json import decode, encode
 
-from stepwell.checkpoint import sql
 from stepwell.checkpoint.backend import (
     LEASE_SECONDS,
     Append,
@@ -22,6 +21,8 @@ from stepwell.checkpoint.backend import (
     new_epoch,
 )
 from stepwell.checkpoint.sqlite.schema import TABLES
+from stepwell.checkpoint.sqlite.search import search
+from stepwell.checkpoint.sqlite.view import VIEW
 from stepwell.connections.sqlite import SqliteDatabase
 from stepwell.journal.records import FORMAT
 
@@ -55,8 +56,6 @@ _READ = """
         (SELECT (number << 32) + ?3 FROM stepwell_threads WHERE thread_id = ?1) AND
         (SELECT (number << 32) + ?4 FROM stepwell_threads WHERE thread_id = ?1)
     ORDER BY key {} LIMIT ?5"""
-_HAS_LABEL = """EXISTS (SELECT 1 FROM stepwell_labels
-    WHERE number = t.number AND name = ? AND +label = ?)"""
 
 _WAL_PAGES = 128
 """A short log is soon reused, and syncing a file that does not grow is a third quicker."""
@@ -67,9 +66,12 @@ class SqliteBackend:
 
     def __init__(self, database: SqliteDatabase) -> None:
         self._database = database
-        database.create_tables("stepwell_journal", FORMAT, TABLES)
+        database.create_tables("stepwell_journal", FORMAT, (*TABLES, VIEW))
         if database.path:
             database.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
+
+    def setup(self) -> None:
+        """Opening the file has done it."""
 
     def _unsynced(self, work: Callable[[Executor], T]) -> T:
         """A transaction that a power cut may undo. That suits claims, whose owners it ends too."""
@@ -117,29 +119,16 @@ class SqliteBackend:
         return _thread(found[0]) if found else None
 
     def threads(self, query: Query) -> list[ThreadRow]:
-        tests, values = sql.conditions(query, "?")
-        labels = [(name, label(name, value)) for name, value in query.metadata.items()]
-        source = "stepwell_threads t"
-        if query.order == "updated_at" and query.held:
-            source += " INDEXED BY stepwell_threads_held"
-        elif query.order == "updated_at" and labels:
-            source = f"""(SELECT number, updated_at FROM stepwell_labels WHERE label = ?)
-                CROSS JOIN {source} USING (number, updated_at)"""
-            values.insert(0, labels.pop(0)[1])
-        where = " AND ".join(tests + [_HAS_LABEL] * len(labels))
-        found = self._database.execute(
-            f"SELECT {_COLUMNS} FROM {source} WHERE {where} "
-            f"ORDER BY {sql.ORDER[query.order]} LIMIT ?",
-            (*values, *(part for pair in labels for part in pair), query.limit),
-        )
-        return list(map(_thread, found))
+        return list(map(_thread, search(self._database, query, _COLUMNS)))
 
     def namespaces(self, thread_id: str) -> list[str]:
         query = f"""SELECT DISTINCT ns FROM stepwell_threads JOIN stepwell_records ON {_OWN_KEYS}
             WHERE thread_id = ?"""
         return [row[0] for row in self._database.execute(query, (thread_id,))]
 
-    def rewrite(self, claim: Claim, rows: Sequence[Row], sealed: int) -> bool:
+    def rewrite(
+        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any] = {}
+    ) -> bool:
         with self._database.transaction() as cursor:
             found = cursor.execute(
                 f"""UPDATE stepwell_threads SET epoch = ?, sealed = ?, rewritten_at_seq = {_SEQ}
@@ -148,11 +137,13 @@ class SqliteBackend:
             ).fetchall()
             if not found:
                 return False
-            cursor.execute(
+            replaced = cursor.execute(
                 "DELETE FROM stepwell_records WHERE key BETWEEN ?1 AND ?1 + 0xFFFFFFFF", found[0]
-            )
+            ).rowcount
             _append(cursor, Append(claim.thread_id, claim.owner, list(rows)))
-        self._shrink()
+            _merge(cursor, claim.thread_id, metadata)
+        if replaced:
+            self._database.shrink()
         return True
 
     def delete(self, claim: Claim) -> bool:
@@ -160,18 +151,8 @@ class SqliteBackend:
             held = claim.thread_id, claim.owner
             if not cursor.execute(f"DELETE FROM stepwell_threads WHERE {_HELD}", held).rowcount:
                 return False
-        self._shrink()
+        self._database.shrink()
         return True
-
-    def _shrink(self) -> None:
-        if not self._database.shrink():
-            import logging
-
-            logging.getLogger("stepwell").warning(
-                "Another connection is reading %s, so deleted data stays in the file or its log "
-                "for now. When that reader has finished, run PRAGMA wal_checkpoint(TRUNCATE).",
-                self._database.path,
-            )
 
     def close(self) -> None:
         self._database.close()
@@ -214,7 +195,7 @@ def _release(cursor: Executor, held: tuple[str, str], release: Release) -> bool:
     return True
 
 
-def _merge(cursor: Executor, thread_id: str, metadata: dict[str, Any]) -> None:
+def _merge(cursor: Executor, thread_id: str, metadata: Mapping[str, Any]) -> None:
     find = "SELECT number, updated_at, metadata FROM stepwell_threads WHERE thread_id = ?"
     number, updated_at, before = cursor.execute(find, (thread_id,)).fetchone()
     after = encode(decode(before) | metadata).decode()

@@ -7,7 +7,7 @@ in the table's own tree, and a step writes to no index.
 TABLES = (
     """CREATE TABLE stepwell_threads (
         number INTEGER PRIMARY KEY,
-        thread_id TEXT NOT NULL UNIQUE,
+        thread_id TEXT NOT NULL,
         epoch TEXT NOT NULL,
         rewritten_at_seq INTEGER NOT NULL DEFAULT 0,
         sealed INTEGER NOT NULL DEFAULT 0,
@@ -19,6 +19,7 @@ TABLES = (
         updated_at REAL NOT NULL,
         owner TEXT NOT NULL,
         expires REAL NOT NULL)""",
+    "CREATE UNIQUE INDEX stepwell_threads_id ON stepwell_threads (thread_id)",
     "CREATE INDEX stepwell_threads_updated ON stepwell_threads (updated_at)",
     "CREATE INDEX stepwell_threads_status ON stepwell_threads (status, updated_at)",
     "CREATE INDEX stepwell_threads_graph ON stepwell_threads (graph, updated_at)",
