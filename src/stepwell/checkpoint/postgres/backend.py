@@ -33,8 +33,8 @@ _READ = f"""
 _IN_SUBGRAPH = "AND ns != '' AND right(ns, 100) = right(%(ns)s, 100)"
 _STEP = b"""
     WITH held AS (
-        UPDATE stepwell_threads SET seq = $3::bigint
-        WHERE thread_id = $1::text AND owner = $2::text AND seq = $3 - 1 RETURNING number)
+        UPDATE stepwell_threads SET seq = $3
+        WHERE thread_id = $1::text AND owner = $2::text AND seq = $3::bigint - 1 RETURNING number)
     INSERT INTO stepwell_records SELECT number, $3, $4::boolean, $5::bigint, $6::text, $7::bytea
     FROM held"""
 _DELETE = """
