@@ -7,10 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from stepwell.engine.adapters import adapter
+from stepwell.graph import described
 from stepwell.graph.compiled import CompiledStateGraph
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from stepwell.graph.compiled import AnyGraph
+    from stepwell.graph.drawing.picture import Picture
 
 Runnable.register(CompiledStateGraph)
 
@@ -36,3 +41,50 @@ class GraphRunnable(Runnable[Any, Any]):
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
         return self.graph.astream(input, config, **options)
+
+    def get_graph(
+        self, config: RunnableConfig | None = None, *, xray: int | bool = False
+    ) -> Picture:
+        """The nodes and edges, to draw. `xray` opens subgraphs: all, or so many levels."""
+        from stepwell.graph.drawing.outline import outline
+
+        return outline(self.graph, xray)
+
+    async def aget_graph(
+        self, config: RunnableConfig | None = None, *, xray: int | bool = False
+    ) -> Picture:
+        return self.get_graph(config, xray=xray)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self.graph), "image/svg+xml": self.get_graph().draw_svg()}
+
+    @property
+    def InputType(self) -> Any:
+        return described.declared(self.graph.plan, self.graph.plan.input)
+
+    @property
+    def OutputType(self) -> Any:
+        """None if the output is a dict of fields, which `get_output_schema` describes."""
+        plan = self.graph.plan
+        return described.declared(plan, plan.output) if plan.only_field else None
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        return described.model(self.get_name("Input"), self.InputType)
+
+    def get_output_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        name, plan = self.get_name("Output"), self.graph.plan
+        if plan.only_field:
+            return described.model(name, self.OutputType)
+        return described.partial_model(name, plan.output.cls, plan.output.names)
+
+    def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
+        plan = self.graph.plan
+        return described.json_schema(self.get_name("Input"), plan, plan.input)
+
+    def get_output_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
+        plan = self.graph.plan
+        return described.json_schema(self.get_name("Output"), plan, plan.output)
+
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        schema = self.graph.context_schema
+        return None if schema is None else adapter(schema).json_schema()
