@@ -15,7 +15,7 @@ from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler, 
 from langchain_core.messages import BaseMessage
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 
-from stepwell.constants import TAG_NOSTREAM
+from stepwell.constants import START, TAG_HIDDEN, TAG_NOSTREAM
 from stepwell.current import CURRENT
 from stepwell.effects import Effect, Machine
 from stepwell.engine.call import Call
@@ -58,17 +58,21 @@ class Span:
         return _Notify(lambda _: self.manager.on_chain_error(error))
 
 
-def _start(config: Mapping[str, Any], name: str, given: Any, tags: list[str]) -> Effect:
-    def start(managers: Any) -> Any:
-        manager = managers.configure(
-            config.get("callbacks"),
-            inheritable_tags=config.get("tags"),
-            local_tags=tags,
-            inheritable_metadata=config.get("metadata"),
-        )
-        return manager.on_chain_start(None, given, name=name, run_id=config.get("run_id"))
+def _manager(managers: Any, config: Mapping[str, Any], tags: Sequence[str] = ()) -> Any:
+    return managers.configure(
+        config.get("callbacks"),
+        inheritable_tags=config.get("tags"),
+        local_tags=list(tags),
+        inheritable_metadata=config.get("metadata"),
+    )
 
-    return _Notify(start)
+
+def _start(config: Mapping[str, Any], name: str, given: Any, tags: Sequence[str] = ()) -> Effect:
+    return _Notify(
+        lambda managers: _manager(managers, config, tags).on_chain_start(
+            None, given, name=name, run_id=config.get("run_id")
+        )
+    )
 
 
 class Watchers:
@@ -77,10 +81,16 @@ class Watchers:
         self.message_sinks = [sink for sink in sinks if "messages" in sink.modes]
 
     def open(self, run: Run, given: Any) -> Machine[Span | None]:
-        if not self.is_traced:
-            return None
+        # Tracing services know by this mark how to show the spans of a graph.
+        metadata = {"ls_integration": "langgraph", **run.settings.config.get("metadata", {})}
+        run.settings.config = {**run.settings.config, "metadata": metadata}
         config = {**run.settings.config, "metadata": run.metadata}
-        manager = yield _start(config, config.get("run_name") or run.plan.name, given, [])
+        if not self.is_traced:
+            # Only through a manager do the run's tags reach a model that has tags of its own.
+            callbacks = yield _Notify(lambda managers: _manager(managers, config))
+            run.settings.config = {**run.settings.config, "callbacks": callbacks}
+            return None
+        manager = yield _start(config, config.get("run_name") or run.plan.name, given)
         run.settings.config = {**run.settings.config, "callbacks": manager.get_child()}
         return Span(manager, None, streams=False)
 
@@ -95,7 +105,7 @@ class Watchers:
             scope.config, scope.node.name, shown, [f"graph:step:{scope.run.step}"]
         )
         scope.callbacks = manager.get_child()
-        return Span(manager, policy.process_outputs if policy else None, streams=True)
+        return Span(manager, policy.process_outputs if policy else None, scope.run.loop is not None)
 
     def after(self, scope: Scope, returned: Any) -> None:
         """Messages that a node returns go to the stream too, unless they have been there."""
@@ -112,18 +122,49 @@ class Watchers:
         """Call a router or a `@task` in a span of its own."""
         if not self.is_traced:
             return (yield Call(scope, action, argument))
-        manager = yield _start(scope.config, action.name, argument, [])
-        span, outer = Span(manager, None, streams=False), scope.callbacks
-        scope.callbacks = manager.get_child()
-        try:
-            result = yield Call(scope, action, argument)
-        except BaseException as error:
-            yield span.fail(error)
-            raise
-        finally:
-            scope.callbacks = outer
-        yield span.end(result)
-        return result
+        is_task = scope.parent is not None and action is scope.node.action
+        shown = _by_name(action.source, *argument) if is_task else argument
+        call = _once(Call(scope, action, argument))
+        if scope.node.name != START:
+            return (yield from _spanned(scope, call, action.name, shown, streams=is_task))
+        # The start is no node, so only a router after it gives it a span.
+        router = _spanned(scope, call, action.name, shown, [TAG_HIDDEN])
+        tags = [f"graph:step:{scope.run.step}", TAG_HIDDEN]
+        return (yield from _spanned(scope, router, START, shown, tags, lambda _: shown, True))
+
+
+def _once(effect: Effect) -> Machine[Any]:
+    return (yield effect)
+
+
+def _spanned(
+    scope: Scope,
+    work: Machine[Any],
+    name: str,
+    given: Any,
+    tags: Sequence[str] = (),
+    process: Callable[[Any], Any] | None = None,
+    streams: bool = False,
+) -> Machine[Any]:
+    manager = yield _start(scope.config, name, given, tags)
+    span, outer = Span(manager, process, streams and scope.run.loop is not None), scope.callbacks
+    scope.callbacks = manager.get_child()
+    try:
+        result = yield from work
+    except BaseException as error:
+        yield span.fail(error)
+        raise
+    finally:
+        scope.callbacks = outer
+    yield span.end(result)
+    return result
+
+
+def _by_name(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        return dict(inspect.signature(function).bind_partial(*args, **kwargs).arguments)
+    except (TypeError, ValueError):
+        return {"args": args, **kwargs}
 
 
 def _messages_in(value: Any, depth: int = 0) -> Iterator[BaseMessage]:
@@ -161,10 +202,13 @@ class _Feed(OwnHandler):
         if not isinstance(scope, Scope) or scope.run.events is None:
             return False
         ns, theirs = scope.run.events.ns, (metadata or {}).get("langgraph_checkpoint_ns", scope.ns)
-        is_in_foreign_graph = theirs != scope.ns
-        if sink not in scope.run.events.sinks or (is_in_foreign_graph and not sink.subgraphs):
+        if sink not in scope.run.events.sinks:
             return False
-        ns = tuple(scope.ns.split("|")) if is_in_foreign_graph else ns
+        if theirs != scope.ns:
+            # The call is made in a graph that LangGraph runs. As a node, that relays its messages.
+            if not sink.subgraphs or (mode == "messages" and type(scope) is not Scope):
+                return False
+            ns = (*scope.ns.split("|"), *theirs.split("|")[:-1])
         self.calls[run_id] = partial(sink.shape, mode, ns), about
         return True
 
