@@ -11,6 +11,8 @@ import typer
 
 COMMANDS = {
     "migrate": "Move a LangGraph program to Stepwell.",
+    "export": "Write threads to JSON Lines.",
+    "import": "Bring threads from an export, or from LangGraph's database.",
 }
 
 

@@ -1,0 +1,1 @@
+"""Moving threads between stores, and in from LangGraph's."""
