@@ -133,6 +133,35 @@ def test_a_rewritten_thread_is_seen_by_all_and_goes_on(saver, reopened):
     assert history(reopened, "u") == history(reopened, "t")
 
 
+def test_pruning_and_erasing(saver, reopened):
+    app = counter(saver)
+    for thread_id in "abc":
+        app.invoke({**upto(5), "note": "身份证号"}, thread_id)
+    leave(saver, "a", metadata={"note": "身份证号", "tier": 1})
+    reopened.prune("a", keep_last=3)
+    asyncio.run(reopened.aprune(["b", "never made"]))
+    reopened.prune(["c"], strategy="delete")
+    asyncio.run(reopened.aerase_field("a", "note"))
+    assert [len(history(saver, thread_id)) for thread_id in "abc"] == [3, 1, 0]
+    assert sorted(ids(saver.threads())) == ["a", "b"]
+    assert "身份证号" not in repr([history(saver, "a"), saver.thread("a")])
+    assert saver.threads(metadata={"note": "身份证号"}) == []
+    assert ids(saver.threads(metadata={"tier": 1})) == ["a"]
+    assert app.invoke(upto(1), "a") == {"n": 1, "stop": 1, "seen": [0, 1, 2, 3, 4, 0]}
+    with pytest.raises(ValueError, match="strategy"):
+        saver.prune(["a"], strategy="delete", older_than=60)
+
+
+def test_a_pruned_thread_can_arrive_whole(saver):
+    counter(saver).invoke(upto(3), "t")
+    saver.prune(["t"])
+    rows = saver.backend.read("t", "", 0, 9, 9, False)
+    saver.backend.claim([Claim("u", "elsewhere/1/a/1")])
+    arrival = Append("u", "elsewhere/1/a/1", rows, Release("completed", 5, "counter"))
+    assert saver.backend.append([arrival]) == [True]
+    assert counter(saver).invoke(upto(1), "u")["seen"] == [0, 1, 2, 0]
+
+
 def test_threads_are_found_by_each_condition(saver):
     leave(saver, "loan:1", "waiting", "loans", {"客户": "张三", "tier": 1}, due=200.25)
     leave(saver, "loan:2", "waiting", "loans", {"客户": "李四", "tier": True}, due=100.5)
@@ -195,3 +224,9 @@ def test_pages_neither_skip_nor_repeat_when_times_tie(saver, conditions):
 def test_a_bad_search_says_what_is_wrong(saver, conditions, message):
     with pytest.raises(ValueError, match=message):
         saver.threads(**conditions)
+
+
+def test_an_unknown_checkpoint_id_finds_nothing(saver):
+    counter(saver).invoke(upto(1), "t")
+    for unknown in "-1", "ffffffff-0", "00000002-x", "检查点":
+        assert saver.get({"configurable": {"thread_id": "t", "checkpoint_id": unknown}}) is None

@@ -51,6 +51,12 @@ def test_turning_encryption_on_leaves_no_plaintext(url, saver, connect):
     assert asker(connect(encryption_key=OLD)).get_state("t").values["note"] == "身份证号"
 
 
+def test_an_erased_field_leaves_no_bytes(url, saver):
+    fill(saver)
+    saver.erase_field("t", "note")
+    assert readable(url) == [False, True, True, True]
+
+
 def test_a_wrong_key_is_named_and_harms_nothing(url, connect):
     fill(connect(encryption_key=OLD))
     assert not any(readable(url))
@@ -82,7 +88,7 @@ def test_a_record_cannot_be_moved(connect, thread_id, shift):
     counter(saver).invoke(upto(1), "t")
     rows = [replace(r, seq=r.seq + shift) for r in saver.backend.read("t", "", 0, 9, 9, False)]
     with saver.holding(thread_id) as session:
-        saver.backend.rewrite(session.claim, rows, 0)
+        saver.backend.rewrite(session.claim, rows, 0, {})
     with pytest.raises(CorruptRecordError, match="moved"):
         counter(saver).get_state(thread_id)
 

@@ -205,3 +205,14 @@ def test_a_server_that_may_evict_is_warned_of(redis_url, caplog):
         finally:
             client.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
     assert "noeviction" in caplog.text
+
+
+def test_an_operator_needs_rights_on_the_view_alone(postgres_url, postgres_database):
+    with PostgresSaver(postgres_url) as saver:
+        counter(saver).invoke(upto(1), "t")
+    role = f"operator_{postgres_database}"
+    sql(postgres_url, f"CREATE ROLE {role} LOGIN; GRANT SELECT ON stepwell_checkpoints TO {role}")
+    theirs = postgres_url.replace("postgres@", f"{role}@")
+    assert sql(theirs, "SELECT state->'seen' FROM stepwell_checkpoints WHERE step = 1") == [([0],)]
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        sql(theirs, "SELECT * FROM stepwell_records")

@@ -183,12 +183,12 @@ class Backend(Protocol):
     def namespaces(self, thread_id: str) -> list[str]: ...
 
     def rewrite(
-        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any] = {}
+        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any]
     ) -> bool:
         """Replace all of a thread's rows at once and give it a new epoch, if the claim holds.
 
-        The rows ascend, perhaps with gaps. The thread's seq never goes back. `metadata` is merged
-        into the thread's.
+        The rows ascend, perhaps with gaps. The thread's seq never goes back. `metadata` replaces
+        the thread's.
         """
 
     def delete(self, claim: Claim) -> bool:

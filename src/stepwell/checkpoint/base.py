@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from stepwell import effects
-from stepwell.checkpoint import address, listing
+from stepwell.checkpoint import address, listing, retention
 from stepwell.checkpoint.address import Address, Config, as_config, checked_thread_id
 from stepwell.checkpoint.backend import Append, Backend, Release, ThreadRow
 from stepwell.checkpoint.heads import Heads
@@ -210,6 +210,32 @@ class BaseCheckpointSaver(Closing):
             last = Append(session.thread_id, session.claim.owner, [], release)
             self._ended(session, self.backend.append([last])[0])
 
+    def prune(
+        self,
+        thread_ids: Iterable[object],
+        *,
+        keep_last: int | None = None,
+        older_than: Age | None = None,
+        strategy: Literal["keep_latest", "delete"] = "keep_latest",
+    ) -> None:
+        """Drop old checkpoints: all but the latest, or those that neither condition keeps."""
+        has_condition = keep_last is not None or older_than is not None
+        if strategy != "keep_latest" and (strategy != "delete" or has_condition):
+            raise ValueError(
+                'strategy is "keep_latest", or "delete" without keep_last and older_than; '
+                f"got {strategy!r}."
+            )
+        for thread_id in _checked_ids(thread_ids):
+            if strategy == "delete":
+                self.delete_thread(thread_id)
+            else:
+                retention.prune(self, thread_id, keep_last if has_condition else 1, older_than)
+
+    def erase_field(self, thread_id: object, field: str) -> None:
+        """Remove one field from the whole history of a thread."""
+        retention.erase_field(self, thread_id, field)
+        self._erased()
+
     def reencrypt(self, thread_ids: Iterable[object] | None = None) -> builtins.list[str]:
         """Store threads, by default all, under the first key. Return the ids of those left out.
 
@@ -246,7 +272,7 @@ class BaseCheckpointSaver(Closing):
     def rewrite(self, session: Session, records: Iterable[tuple[str, int, Record]]) -> None:
         """Replace all the records of a held thread with these (namespace, seq, record), at once.
 
-        They may be read lazily from the thread itself.
+        They may be read lazily from the thread itself. `session.thread.metadata` is stored too.
         """
         thread_id = session.thread_id
         for effect in session.flush():
@@ -295,6 +321,12 @@ class BaseCheckpointSaver(Closing):
 
     async def acopy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
         await self.off_loop(partial(self.copy_thread, source_thread_id, target_thread_id))
+
+    async def aprune(self, thread_ids: Iterable[object], **options: Any) -> None:
+        await self.off_loop(partial(self.prune, thread_ids, **options))
+
+    async def aerase_field(self, thread_id: object, field: str) -> None:
+        await self.off_loop(partial(self.erase_field, thread_id, field))
 
     async def areencrypt(self, thread_ids: Iterable[object] | None = None) -> builtins.list[str]:
         return await self.off_loop(partial(self.reencrypt, thread_ids))

@@ -125,7 +125,7 @@ class SealedMetadata:
         return list(map(self._opened, found))[: query.limit]
 
     def rewrite(
-        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any] = {}
+        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any]
     ) -> bool:
         return self._backend.rewrite(claim, rows, sealed, self._sealed(metadata))
 

@@ -103,7 +103,7 @@ class MemoryBackend:
         return list(self._rows.get(thread_id, ()))
 
     def rewrite(
-        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any] = {}
+        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any]
     ) -> bool:
         spaces: dict[str, list[Row]] = {}
         for row in rows:
@@ -114,7 +114,7 @@ class MemoryBackend:
                 return False
             self._rows[claim.thread_id] = spaces
             thread.epoch, thread.sealed = new_epoch(), sealed
-            thread.metadata = {**thread.metadata, **metadata}
+            thread.metadata = dict(metadata)
             thread.seq = max(thread.seq, rows[-1].seq if rows else 0)
             return True
 

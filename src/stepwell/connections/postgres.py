@@ -2,7 +2,7 @@
 
 import inspect
 import os
-import threading
+import queue
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -172,7 +172,10 @@ class _OwnPool:
 
     def __init__(self, connect: Callable[[], Connection], size: int) -> None:
         self._connect = connect
-        self._slots = threading.Semaphore(size)
+        # A semaphore, but written in C.
+        self._slots: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(size):
+            self._slots.put(None)
         # Keyed by process: a forked child must neither use nor close its parent's sockets.
         self._idle: dict[int, list[Connection]] = {}
         self._closer = weakref.finalize(self, _close_idle, self._idle)
@@ -180,8 +183,12 @@ class _OwnPool:
     def take(self) -> Connection:
         if not self._closer.alive:
             raise PoolClosed("This saver or store is closed. Use it inside its `with` block.")
-        if not self._slots.acquire(timeout=PATIENCE_SECONDS):
-            raise PoolTimeout(f"No PostgreSQL connection came free in {PATIENCE_SECONDS:g} s.")
+        try:
+            self._slots.get(timeout=PATIENCE_SECONDS)
+        except queue.Empty:
+            raise PoolTimeout(
+                f"No PostgreSQL connection came free in {PATIENCE_SECONDS:g} s."
+            ) from None
         try:
             return self._idle[os.getpid()].pop()
         except LookupError:
@@ -189,7 +196,7 @@ class _OwnPool:
         try:
             return self._connect()
         except BaseException:
-            self._slots.release()
+            self._slots.put(None)
             raise
 
     def give_back(self, connection: Connection) -> None:
@@ -199,7 +206,7 @@ class _OwnPool:
             # What broke one connection has most likely broken those that wait beside it.
             connection.close()
             _close_idle(self._idle)
-        self._slots.release()
+        self._slots.put(None)
 
     def close(self) -> None:
         self._closer()

@@ -132,7 +132,7 @@ class PostgresBackend:
         return [row[0] for row in self._database.execute(query, {"thread": thread_id})]
 
     def rewrite(
-        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any] = {}
+        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any]
     ) -> bool:
         bodies = bytearray()
         item = {

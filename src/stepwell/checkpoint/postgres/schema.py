@@ -3,6 +3,9 @@
 A batch is one statement, so it is one round trip, and a client that freezes holds no lock. The
 server keeps a function's plans even behind a pooler. Callers sort a batch by thread id, so that
 two batches cannot deadlock.
+
+An append must follow the thread's last record, in case a failover has lost some. Only a whole
+thread, which arrives with its status and may have been pruned, can start anywhere.
 """
 
 NOW = "date_part('epoch', clock_timestamp())"
@@ -111,7 +114,7 @@ TABLES = (
                 SET seq = coalesce(last_seq, seq), owner = '', sealed = (ending->'sealed')::bigint,
                     status = ending->>'status', graph = ending->>'graph', updated_at = {NOW},
                     metadata = metadata || (ending->'metadata'), due = (ending->>'due')::float8
-                WHERE {_HELD} AND seq = coalesce(first_seq - 1, seq)
+                WHERE {_HELD} AND seq IN (0, coalesce(first_seq - 1, seq))
                 RETURNING number, seq = 0 AND status = '' INTO held, is_empty;
             ELSE
                 UPDATE stepwell_threads
@@ -137,7 +140,7 @@ TABLES = (
         UPDATE stepwell_threads
         SET epoch = item->>'epoch', sealed = (item->'sealed')::bigint,
             seq = greatest(seq, (item->'rows'->-1->0)::bigint),
-            metadata = metadata || (item->'metadata')
+            metadata = item->'metadata'
         WHERE {_HELD} RETURNING number INTO held;
         IF FOUND THEN
             DELETE FROM stepwell_records WHERE number = held;

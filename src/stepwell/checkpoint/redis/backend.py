@@ -104,7 +104,7 @@ class RedisBackend:
         self, thread_id: str, ns: str, low: int, high: int, limit: int, newest_first: bool
     ) -> list[Row]:
         name = ns.encode() + b"\0"
-        bounds = b"[" + name + low.to_bytes(4), b"(" + name + high.to_bytes(4) + b"\2"
+        bounds = b"[" + name + max(low, 0).to_bytes(4), b"(" + name + high.to_bytes(4) + b"\2"
         command = "ZREVRANGEBYLEX" if newest_first else "ZRANGEBYLEX"
         given = {"thread_id": thread_id, "command": command, "limit": limit}
         members = self._call("read", given, *(bounds[::-1] if newest_first else bounds))
@@ -141,7 +141,7 @@ class RedisBackend:
         return [name.decode() for name in _whole(thread_id, names)]
 
     def rewrite(
-        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any] = {}
+        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any]
     ) -> bool:
         given = _about(claim, rows, metadata) | {"epoch": new_epoch(), "sealed": sealed}
         return bool(self._call("rewrite", given, *map(_member, rows)))

@@ -103,10 +103,6 @@ local function store(id, count)
   end
 end
 
-local function merge(row, labels)
-  for name, label in pairs(labels) do row.labels[name] = label end
-end
-
 local verbs = {}
 
 function verbs.claim()
@@ -146,7 +142,7 @@ local function release(row, ending, labels)
   row.owner, row.sealed = '', ending.sealed
   if ending.status then
     row.status, row.graph, row.due, row.updated_at = ending.status, ending.graph, ending.due, now
-    merge(row, labels)
+    for name, label in pairs(labels) do row.labels[name] = label end
   end
   if row.seq == 0 and row.status == '' then return drop(row.thread_id, indexed) end
   save(row)
@@ -158,7 +154,9 @@ local function append(item)
   if not row then return 0 end
   if item.count > 0 then
     if not is_whole(row) then return LOST end
-    if row.seq ~= item.first - 1 then return 0 end
+    -- A failover may have lost records. A whole thread may have been pruned, so starts anywhere.
+    local is_whole_thread = row.seq == 0 and item.release and item.release.status
+    if row.seq ~= item.first - 1 and not is_whole_thread then return 0 end
     store(item.thread_id, item.count)
     row.seq, row.count = item.last, row.count + item.count
   end
@@ -182,7 +180,7 @@ function verbs.rewrite()
   local indexed = entries(row)
   row.epoch, row.sealed, row.count = given.epoch, given.sealed, given.count
   row.seq = math.max(row.seq, given.last)
-  merge(row, given.labels)
+  row.labels = given.labels
   -- A full server refuses a script's first write or none, and it never refuses a deletion.
   redis.call('UNLINK', records(row.thread_id))
   store(row.thread_id, given.count)

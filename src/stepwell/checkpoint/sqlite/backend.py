@@ -127,12 +127,12 @@ class SqliteBackend:
         return [row[0] for row in self._database.execute(query, (thread_id,))]
 
     def rewrite(
-        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any] = {}
+        self, claim: Claim, rows: Sequence[Row], sealed: int, metadata: Mapping[str, Any]
     ) -> bool:
         with self._database.transaction() as cursor:
             found = cursor.execute(
-                f"""UPDATE stepwell_threads SET epoch = ?, sealed = ?, rewritten_at_seq = {_SEQ}
-                WHERE {_HELD} RETURNING number << 32""",
+                f"""UPDATE stepwell_threads SET epoch = ?, sealed = ?, rewritten_at_seq = {_SEQ},
+                metadata = '{{}}' WHERE {_HELD} RETURNING number << 32""",
                 (new_epoch(), sealed, claim.thread_id, claim.owner),
             ).fetchall()
             if not found:
@@ -141,6 +141,7 @@ class SqliteBackend:
                 "DELETE FROM stepwell_records WHERE key BETWEEN ?1 AND ?1 + 0xFFFFFFFF", found[0]
             ).rowcount
             _append(cursor, Append(claim.thread_id, claim.owner, list(rows)))
+            cursor.execute("DELETE FROM stepwell_labels WHERE number = ? >> 32", found[0])
             _merge(cursor, claim.thread_id, metadata)
         if replaced:
             self._database.shrink()
