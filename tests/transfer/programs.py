@@ -419,6 +419,19 @@ class EditedAfterwards(Program):
         return super().finish(lib, app, config)
 
 
+class EditedAfterExit(EditedAfterwards):
+    def start(self, lib, app, config):
+        app.invoke(self.given, config, durability="exit")
+
+
+class EditedBeforeAndAfterwards(EditedAfterwards):
+    given = {"note": "ok"}
+
+    def start(self, lib, app, config):
+        super().start(lib, app, config)
+        app.update_state(config, {"note": "not ok"})
+
+
 class ReplayedAfterwards(Join):
     answers = 1
 

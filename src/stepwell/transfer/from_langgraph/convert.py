@@ -148,11 +148,13 @@ class Converter:
             if step in self._forks:
                 record.skips = [seq_of(record.parent), seq]
             if step.follows_parent:
-                _tell_step(record, parent.progress)
+                ran = sorted(parent.progress.tasks, key=lambda task: task.is_sent)
+                record.nodes = list(dict.fromkeys(task.node for task in ran))
                 if step not in self._forks:
                     record.results = parent.progress.results(progress.tree, False)
             elif source in ("update", "fork"):
-                record.nodes, record.routes = parent.record.nodes, parent.record.routes
+                record.nodes = parent.record.nodes
+        record.routes = self._routes(progress, record.nodes)
         if step.ns:
             named = map(self._outline.by_id.get, (step.metadata.get("parents") or {}).values())
             known = (one for one in (*named, step.above) if one in self._ids)
@@ -160,6 +162,19 @@ class Converter:
             if caller := self._tasks.callers.get(step):
                 record.caller = f"{caller.scope}/{step.caller[2]}"
         return record
+
+    def _routes(self, progress: Progress, nodes: list[str]) -> dict[str, list[str]]:
+        """What an edit chooses anew. The source does not tell a router's choice from a goto."""
+        step, plan = progress.step, progress.plan
+        if step.parent is not None and step.follows_parent:
+            chosen = [(task.node, task.writer.targets) for task in self._tasks.of[step.parent]]
+        else:
+            chosen = [(node, [*step.sends, *sorted(step.pulled | step.deferred)]) for node in nodes]
+        routes: dict[str, list[str]] = {}
+        for node, targets in chosen:
+            if targets and not (plan and node in plan.nodes and not plan.nodes[node].routers):
+                routes[node] = list(dict.fromkeys([*routes.get(node, ()), *targets]))
+        return routes
 
     def _namespace(self, ns: str) -> str:
         parts = (part.partition(":") for part in ns.split("|"))
@@ -220,15 +235,3 @@ class Converter:
 
 def _users_metadata(step: Step) -> dict[str, Any]:
     return {key: value for key, value in step.metadata.items() if key not in _NOT_THE_USERS}
-
-
-def _tell_step(record: Checkpoint, before: Progress) -> None:
-    """An edit routes anew from these. The source does not tell a router's choice from a goto."""
-    record.nodes = list(
-        dict.fromkeys(t.node for t in sorted(before.tasks, key=lambda t: t.is_sent))
-    )
-    for task in before.tasks:
-        node = before.plan.nodes.get(task.node) if before.plan else None
-        if task.writer.targets and (node is None or node.routers):
-            known = record.routes.get(task.node, [])
-            record.routes[task.node] = list(dict.fromkeys([*known, *task.writer.targets]))
