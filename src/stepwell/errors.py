@@ -109,6 +109,29 @@ class GraphDrained(GraphBubbleUp, Exception):
         return f"Graph drained: {self.reason}"
 
 
+class BudgetExceededError(GraphBubbleUp, Exception):
+    """A limit of the run's or the thread's budget was reached. The thread can go on."""
+
+    def __init__(self, span: str, measure: str, limit: float, used: float) -> None:
+        super().__init__(span, measure, limit, used)
+        self.span, self.measure, self.limit, self.used = span, measure, limit, used
+
+    def __str__(self) -> str:
+        option = "budget" if self.span == "run" else "thread_budget"
+        return (
+            f"The {self.span}'s limit of {self.limit:g} on {self.measure} is reached "
+            f"({self.used:g} used). To go on, resume with a higher {option}=Budget(...)."
+        )
+
+
+class InterruptTimeoutError(TimeoutError):
+    """Raised by `interrupt(timeout=...)`, inside the node, if it has no answer or default."""
+
+
+class VersionError(ValueError):
+    """A thread cannot be brought to this version of its graph."""
+
+
 @dataclass(frozen=True, slots=True)
 class NodeError:
     """What an `error_handler` receives: the node that failed, and its exception."""

@@ -62,6 +62,13 @@ class Runtime(Generic[ContextT]):
     control: RunControl | None = None
 
     @property
+    def idempotency_key(self) -> str:
+        """Hand this to a payment or shipping API: it is the same on every attempt of this task."""
+        if self.execution_info is None:
+            raise RuntimeError("Only the runtime of a running node has an idempotency key.")
+        return self.execution_info.task_id
+
+    @property
     def drain_reason(self) -> str | None:
         return self.control.drain_reason if self.control else None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -147,7 +147,7 @@ class Send:
         return f"Send(node={self.node!r}, arg={self.arg!r}{timeout})"
 
 
-_NO_ANSWER: Any = object()
+NO_ANSWER: Any = object()
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -168,11 +168,11 @@ class Command(Generic[N]):
         *,
         graph: str | None = None,
         update: Any = None,
-        resume: Any = _NO_ANSWER,
+        resume: Any = NO_ANSWER,
         goto: Send | Sequence[Send | N] | N = (),
         resumes: bool = True,
     ) -> None:
-        if resume is _NO_ANSWER:
+        if resume is NO_ANSWER:
             resume, resumes = None, False
         resumes = resumes or resume is not None
         vars(self).update(graph=graph, update=update, resume=resume, goto=goto, resumes=resumes)
@@ -204,14 +204,23 @@ class Interrupt:
     value: Any
     id: str = "placeholder-id"
     response_schema: dict[str, Any] | None = field(default=None, kw_only=True)
+    deadline: datetime | None = field(default=None, kw_only=True, repr=False)
 
 
-def interrupt(value: Any, *, response_schema: dict[str, Any] | type | None = None) -> Any:
+def interrupt(
+    value: Any,
+    *,
+    response_schema: dict[str, Any] | type | None = None,
+    timeout: float | timedelta | None = None,
+    default: Any = NO_ANSWER,
+) -> Any:
     """Pause the run to ask `value`. On resume the node runs again, and this returns the answer.
 
-    A class as `response_schema` validates the answer; a JSON schema only describes it.
+    A class as `response_schema` validates the answer; a JSON schema only describes it. After
+    `timeout` seconds an answer is refused, and the next resume returns `default`, or with none
+    raises `InterruptTimeoutError` here.
     """
-    return current("interrupt").ask(value, response_schema)
+    return current("interrupt").ask(value, response_schema, seconds(timeout, "timeout"), default)
 
 
 class PregelTask(NamedTuple):

@@ -6,6 +6,7 @@ is shared with a subgraph has a reducer that does not mind being given an item t
 
 import collections
 import dataclasses
+import functools
 import operator
 import random
 from typing import Annotated, TypedDict
@@ -126,6 +127,13 @@ def _router(lg, node):
     return route
 
 
+def _update(name, depth, state, note=""):
+    entry = f"{name}@{_progress(state)}/{len(state['seen'])}{note}"
+    if depth:
+        return {"seen": [entry], f"count{depth}": 1}
+    return {"log": [entry], "seen": [name], "total": 1}
+
+
 def _action(lg, spec, node, is_async):
     name, attempts = node.name, collections.Counter()
 
@@ -133,11 +141,7 @@ def _action(lg, spec, node, is_async):
     def double(number):
         return number * 2
 
-    def update(state, note=""):
-        entry = f"{name}@{_progress(state)}/{len(state['seen'])}{note}"
-        if not spec.depth:
-            return {"log": [entry], "seen": [name], "total": 1}
-        return {"seen": [entry], f"count{spec.depth}": 1}
+    update = functools.partial(_update, name, spec.depth)
 
     def act(state, config):
         if node.kind == "silent":

@@ -45,6 +45,20 @@ def test_waiting_runs_take_turns(saver):
     assert sorted(seen) == list(range(1, 25))
 
 
+@pytest.mark.parametrize("durability", ["sync", "async"])
+def test_every_step_of_many_parallel_threads_is_stored(saver, durability):
+    graph = wired(">a >b", a=lambda s: {"x": s["x"] + 1})
+    app = graph.add_conditional_edges("a", lambda s: ["a", "b"] if s["x"] < 60 else []).compile(
+        saver
+    )
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda name: app.invoke({"x": 0}, name, durability=durability), "pqrs"))
+    for name in "pqrs":
+        seqs = [stored.seq for _, stored in saver.records(name)]
+        assert seqs == list(range(1, len(seqs) + 1))
+        assert [snapshot.values.get("x") for snapshot in past(app, name)] == [None, *range(61)]
+
+
 def test_expect_head_refuses_a_thread_that_has_moved(saver):
     app = wired(">a", a=asks("a")).compile(saver)
     app.invoke({}, "t")

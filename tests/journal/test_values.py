@@ -57,7 +57,8 @@ def test_every_kind_comes_back_in_a_new_process(tmp_path):
     program = f"""
 from tests.journal.test_values import *
 got = holder(SqliteSaver({str(tmp_path / "s.db")!r})).get_state("t").values["value"]
-assert described(got) == described([LEAVES, [w(1) for w in WRAPPERS[:11]], Page[list[int] | None](item=[1])])
+page = Page[list[int] | None](item=[1])
+assert described(got) == described([LEAVES, [wrap(1) for wrap in WRAPPERS[:11]], page])
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -6,7 +6,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from stepwell.checkpoint import owners
 from stepwell.checkpoint.backend import LEASE_SECONDS, Append, Claim, Release, Row, ThreadRow
@@ -116,19 +118,24 @@ class Session:
         if self.error is not None:
             raise self.error
 
-    def close(self, status: str | None = None) -> Machine[None]:
+    def close(
+        self,
+        status: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        due: float | None = None,
+    ) -> Machine[None]:
         """Store what is queued and release the claim, in one write."""
         if not self.holds_claim:
             return
         earlier = self.error
         with self._lock:
             self.is_open = False
-            self._release = Release(status, self.sealed, self.graph)
+            release = self._release = Release(status, self.sealed, self.graph, metadata or {}, due)
         try:
             yield Turn(self.desk.commits, self)
             if earlier is None and self.error is not None:
                 # The release was lost with the rows. Without them it may go through.
-                self._release = Release(status, self.sealed, self.graph)
+                self._release = release
                 yield Turn(self.desk.commits, self)
                 raise self.error
         finally:
@@ -145,7 +152,10 @@ class Session:
             rows, self._rows, self._waiting_bytes = self._rows, [], 0
             release, self._release = self._release, None
         if self.error is not None:
-            rows, release = [], release and Release("failed", self.thread.sealed, self.graph)
+            rows, release = (
+                [],
+                release and replace(release, status="failed", sealed=self.thread.sealed),
+            )
         return Append(self.thread_id, self.claim.owner, rows, release) if rows or release else None
 
 
@@ -199,7 +209,7 @@ class Desk:
             self._keep_renewing()
 
     def _commit(self, sessions: list[Session]) -> None:
-        batch = {session: append for session in sessions if (append := session.take())}
+        batch = {one: append for one in dict.fromkeys(sessions) if (append := one.take())}
         if batch:
             self._append(batch)
 

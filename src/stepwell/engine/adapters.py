@@ -7,10 +7,11 @@ import operator
 import sys
 import types
 import typing
+from collections.abc import Callable
 from typing import Any
 
 import typing_extensions
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 
 @functools.lru_cache(maxsize=256)
@@ -18,7 +19,28 @@ def adapter(hint: Any) -> TypeAdapter[Any]:
     return TypeAdapter(portable(hint, ()))
 
 
-def portable(hint: Any, within: tuple[Any, ...]) -> Any:
+def checker(hint: Any, marks: list[Any]) -> Callable[[Any], str | None]:
+    """A function that says what is wrong with a value, if anything. It does not quote the value."""
+    limits = [
+        mark for mark in marks if type(mark).__module__.startswith(("annotated_types", "pydantic"))
+    ]
+    hint = typing.Annotated[portable(hint), *limits] if limits else portable(hint)
+    # In a tuple, since pydantic takes no config for a class that can have its own.
+    checked = TypeAdapter(tuple[hint], config=ConfigDict(arbitrary_types_allowed=True))
+
+    def problem(value: Any) -> str | None:
+        try:
+            checked.validate_python((value,), strict=True)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = "".join(f"[{part!r}]" for part in first["loc"][1:])
+            return f"{where} {first['msg']}, not {type(first['input']).__name__}".strip()
+        return None
+
+    return problem
+
+
+def portable(hint: Any, within: tuple[Any, ...] = ()) -> Any:
     """Before Python 3.12 pydantic refuses `typing.TypedDict`, which most programs use."""
     if sys.version_info >= (3, 12):
         return hint
@@ -35,8 +57,8 @@ def portable(hint: Any, within: tuple[Any, ...]) -> Any:
         twin.__pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)
         return twin
     origin, args = typing.get_origin(hint), typing.get_args(hint)
-    portable = tuple(portable(arg, within) for arg in args)
-    if all(map(operator.is_, portable, args)):
+    twins = tuple(portable(arg, within) for arg in args)
+    if all(map(operator.is_, twins, args)):
         return hint
     origin = typing.Union if origin is types.UnionType else origin
-    return origin[portable if len(portable) > 1 else portable[0]]
+    return origin[twins if len(twins) > 1 else twins[0]]

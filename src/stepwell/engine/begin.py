@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from stepwell.checkpoint.address import Address
 from stepwell.constants import START
 from stepwell.effects import Machine
 from stepwell.engine import questions, stored
+from stepwell.engine.control import KEEPERS, engage
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import INPUT, coerce, read, read_input, suggest
 from stepwell.engine.run import Run
@@ -55,7 +56,9 @@ def top_level(run: Run, given: Any, at: Address, head: Head | None) -> Machine[N
         load(run, head, None if head is None or head.is_latest else seq_of(head.checkpoint.id))
         return take_input(run, given)
     answers = command is not None and command.resumes
-    goes_on = answers or bool(run.pinned) or head.checkpoint.source in ("update", "fork")
+    goes_on = (
+        answers or bool(run.pinned) or head.checkpoint.source in ("update", "fork", "migration")
+    )
     if at.checkpoint_id is None or (head.is_latest and goes_on):
         resume(run, head, command)
     elif answers:
@@ -137,21 +140,29 @@ def _as_it_began(run: Run, head: Head) -> Head:
 
 
 def load(run: Run, head: Head | None, horizon: int | None = None) -> None:
+    """With a `horizon`, the run leaves `head` on a new branch."""
     assert run.log is not None
+    plan, frontier = run.plan, run.frontier
     if run.state.tracker is None:
-        run.state = State(
-            run.plan,
-            Tracker({} if head is None else head.tree, run.plan.fields, run.plan.untracked),
-        )
+        run.state = State(plan, Tracker(head.tree if head else {}, plan.fields, plan.untracked))
     if head is not None:
         run.log.start_from(head, horizon)
         run.step = head.checkpoint.step + 1
-        run.frontier.joins, run.frontier.deferred = head.checkpoint.joins, head.checkpoint.deferred
-        run.frontier.deferred = [name for name in run.frontier.deferred if name in run.plan.nodes]
+        frontier.joins, frontier.deferred = head.checkpoint.joins, head.checkpoint.deferred
+        run.state.books = stored.books(head, head.is_latest or horizon == head.end)
         run.state.fill(defaults=head.checkpoint.source != "input")
         if head.notes and head.is_latest:
             run.state.set(stored.steered(head))
     run.limit_steps()
+
+
+def settle_in(run: Run) -> None:
+    """Let the controls see what was loaded. They may change the plan, and commit."""
+    marks = [kind for task in run.frontier.tasks if task.outcome for kind in task.outcome.marks]
+    for key in sorted({*run.state.books, *marks} & KEEPERS.keys()):
+        engage(run, KEEPERS[key])
+    for control in sorted(run.controls, key=lambda control: control.rank):
+        control.loaded(run)
 
 
 def take_input(run: Run, given: Any) -> None:
@@ -159,7 +170,13 @@ def take_input(run: Run, given: Any) -> None:
         raise EmptyInputError(
             "Received no input for __start__, and there is no checkpoint to go on from."
         )
+    if run.controls or run.state.books:
+        settle_in(run)
+        for control in run.controls:
+            control.new_input(run, given)
     plan, state, log = run.plan, run.state, run.log
+    if run.frontier.deferred:
+        run.frontier.deferred = [name for name in run.frontier.deferred if name in plan.nodes]
     task = Task(plan.entry)
     run.frontier.tasks = [task]
     if plan.reducers:
@@ -170,10 +187,7 @@ def take_input(run: Run, given: Any) -> None:
         if run.contribution is not None:
             run.contribution.seed(state, task.outcome)
         # Applied now, so that input which is refused leaves nothing behind, not even a checkpoint.
-        state.apply((task.outcome,))
-        task.is_applied = True
-        if plan.reducers:
-            state.fill(defaults=True)
+        _apply_input(state, task)
     else:
         task.send = Send(plan.entry, given)
     if log is None or before is None:
@@ -187,42 +201,58 @@ def take_input(run: Run, given: Any) -> None:
         run.events.checkpoint()
 
 
+def _apply_input(state: State, task: Task) -> None:
+    assert task.outcome is not None
+    state.apply((task.outcome,))
+    task.is_applied = True
+    if state.plan.reducers:
+        state.fill(defaults=True)
+
+
 def resume(
     run: Run, head: Head, command: Command[Any] | None, forks: bool = False, keeps_ids: bool = True
 ) -> None:
-    """Everything is checked before anything is queued, so a refusal leaves the thread as it was."""
+    """If this raises, the caller drops what it has queued, so the thread stays as it was."""
     log = run.log
     assert log is not None
     pending = stored.pending(head)
-    _check_still_fits(run, head, pending.tasks)
-    answers = {}
-    if command is not None and command.resumes:
-        answers = questions.match(command.resume, [q.id for q in pending.open_questions])
     load(run, head, head.end if forks else None)
     run.state.set(pending.edits)
     run.frontier.tasks, run.answers = pending.tasks, pending.answers
     run.is_resuming = run.has_output = True
-    if run.contribution is not None:
-        run.contribution.resume(run.state)
-    before = run.state.sync()
-    steering = None if command is None else _steering(run, command)
+    tree = run.state.sync()
     if forks:
         for task in pending.tasks:
             if keeps_ids or _leads_to_pin(run, task, head):
                 task.id = task.id or task_id(head.checkpoint.id, task.index)
             else:
                 task.id, task.is_new = "", True
-        log.commit(run.checkpoint("fork", head.checkpoint.nodes), before, carries=True)
-    if steering is not None:
+        log.commit(run.checkpoint("fork", head.checkpoint.nodes), tree, carries=True)
+    settle_in(run)
+    check_still_fits(run)
+    if run.parent is None:
+        _answer(run, pending, command)
+    if command is not None and (steering := _steering(run, command)):
         _steer(run, log, steering)
-    if questions.NEXT_ASKED not in answers:
-        if answers:
-            questions.record_answers(run, answers)
-    elif len(pending.tasks) == 1 and not pending.tasks[0].questions and not pending.answers:
-        # At a breakpoint before a node that asks, one resume both lets it run and answers it.
-        run.answers.update(answers if command and command.resume is not None else {})
+    log.began = time.time_ns() // 1000
     if run.events is not None:
         run.events.resumed()
+    if (tasks := run.frontier.tasks) and tasks[0].name == START:
+        _apply_input(run.state, tasks[0])
+
+
+def _answer(run: Run, pending: stored.Pending, command: Command[Any] | None) -> None:
+    tasks = run.frontier.tasks
+    waiting = pending.open_questions if tasks is pending.tasks else []
+    ids, late = [question.id for question in waiting], questions.overdue(waiting)
+    answers = questions.match(command.resume, ids) if command and command.resumes else {}
+    questions.refuse_late(answers, late, ids)
+    if questions.NEXT_ASKED not in answers:
+        if answers or late:
+            questions.record_answers(run, answers | late)
+    elif len(tasks) == 1 and not tasks[0].questions and not run.answers:
+        # At a breakpoint before a node that asks, one resume both lets it run and answers it.
+        run.answers.update(answers if command and command.resume is not None else {})
 
 
 def _leads_to_pin(run: Run, task: Task, head: Head) -> bool:
@@ -258,9 +288,9 @@ def _steer(run: Run, log: Log, outcome: Outcome) -> None:
     log.note(note)
 
 
-def _check_still_fits(run: Run, head: Head, tasks: Sequence[Task]) -> None:
-    plan, names, fields = run.plan, list(head.checkpoint.deferred), set()
-    for task in tasks:
+def check_still_fits(run: Run) -> None:
+    plan, names, fields = run.plan, list(run.frontier.deferred), set()
+    for task in run.frontier.tasks:
         names.append(task.name)
         if outcome := task.outcome:
             names += [getattr(to, "node", to) for to in (*outcome.goto, *(outcome.routes or ()))]
@@ -272,8 +302,8 @@ def _check_still_fits(run: Run, head: Head, tasks: Sequence[Task]) -> None:
             raise InvalidRouteError(
                 f"The thread is waiting at the node {name!r}, which this graph does not have. "
                 + suggest(name, plan.targets, "")
-                + " Resume it with a graph that has the node, or move it on with "
-                "update_state(as_node=...)."
+                + " If it was renamed, say so: compile(renamed={old: new}). Or move the thread on "
+                "with update_state(as_node=...)."
             )
     if unknown := fields - plan.fields.keys():
         raise InvalidUpdateError(

@@ -11,7 +11,7 @@ from stepwell.current import CURRENT
 from stepwell.effects import Machine, is_running
 from stepwell.engine import policies
 from stepwell.engine.call import Call
-from stepwell.engine.fan import Fan, Stop, Wait
+from stepwell.engine.fan import DRIVERS_LOOP, Fan, Stop, Wait
 from stepwell.engine.plan import Action, Node
 from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.errors import GraphBubbleUp, GraphInterrupt
@@ -51,9 +51,11 @@ class Children:
         try:
             if not is_cancelled and not self.fan.is_idle:
                 yield Wait(self.fan, to_the_end=True)
-        finally:
-            if not self.fan.is_idle:
-                yield Stop(self.fan)
+        except BaseException as cancel:
+            yield Stop(self.fan, cancel)
+            raise
+        if is_cancelled:
+            yield Stop(self.fan, error)
         failures = [self.errors[number] for number in sorted(self.errors)]
         unseen = [raised for future, raised in failures if not _is_seen(future)]
         if error is None or isinstance(error, GraphInterrupt):
@@ -139,13 +141,13 @@ def each(
     if len(calls) == 1:
         yield from one(0)
     elif calls:
-        fan = Fan(parent.run.settings.config.get("max_concurrency"), parent.run.loop)
+        fan = Fan(parent.run.settings.config.get("max_concurrency"), (yield DRIVERS_LOOP))
         fan.add(map(one, range(len(calls))))
         try:
             yield Wait(fan, to_the_end=True)
-        finally:
-            if not fan.is_idle:
-                yield Stop(fan)
+        except BaseException as cancel:
+            yield Stop(fan, cancel)
+            raise
     raise_first([errors[slot] for slot in sorted(errors)])
     return results
 

@@ -40,11 +40,15 @@ class Draft:
     def _select(self, plan: Plan, values: dict[str, Any], remaining: int, private: bool) -> None:
         shape = self.shape
         given = {name: values[name] for name in shape.names if name in values}
+        if shape.hidden and shape.build is None:
+            given = {name: value for name, value in given.items() if name not in shape.hidden}
         if private:
             self.originals = {
                 name: value
                 for name, value in given.items()
-                if type(value) not in ATOMS and name not in plan.untracked
+                if type(value) not in ATOMS
+                and name not in plan.untracked
+                and name not in shape.hidden
             }
             given.update({name: clone(value) for name, value in self.originals.items()})
         for name, compute in shape.managed.items():
@@ -59,6 +63,8 @@ class Draft:
         assert self.shape.build is not None
         raw = self.given
         self.view = self.shape.build(raw)
+        for name in self.shape.hidden & attributes(self.view).keys():
+            object.__delattr__(self.view, name)
         held, copies = attributes(self.view), {}
         for name in self.shape.names:
             value = held.get(name)

@@ -24,7 +24,7 @@ from stepwell.engine.task import Outcome, Task, in_write_order
 from stepwell.engine.work import perform
 from stepwell.errors import InvalidUpdateError
 from stepwell.journal.reader import Head
-from stepwell.journal.records import Checkpoint, seq_of
+from stepwell.journal.records import ENDING, Checkpoint, seq_of
 from stepwell.types import StateUpdate
 
 _INPUT, _COPY = "__input__", "__copy__"
@@ -40,15 +40,17 @@ def edit(run: Run, supersteps: Sequence[Sequence[StateUpdate]]) -> Machine[Any]:
         assert log is not None
         if head is None and at.checkpoint_id:
             raise ValueError(f"Thread {at.thread_id!r} has no checkpoint {at.checkpoint_id}.")
-        _load(run, head)
         try:
+            _load(run, head)
+            begin.settle_in(run)
             for updates in supersteps:
                 yield from _superstep(run, log, [StateUpdate(*update) for update in updates])
-        except BaseException:
-            log.session.discard()
-            raise
+        except BaseException as error:
+            log.discard()
+            raise error if run.mask is None else run.mask.error(error) from error.__cause__
         if not at.ns:
-            status = "waiting" if run.frontier.tasks else "completed"
+            ending = run.state.books.get(ENDING) or {"status": "completed"}
+            status = "waiting" if run.frontier.tasks else ending["status"]
         return at.config(run.checkpoint_id, run.parents)
     finally:
         if run.log is not None:
@@ -150,6 +152,8 @@ def _as_task(run: Run, update: StateUpdate, is_named: bool) -> Task:
             + suggest(name, plan.targets, "Name a node of the graph.")
         )
     task = Task(name, is_applied=True)
+    if run.mask is not None:
+        run.mask.learn_from(update.values)
     task.outcome = read(plan, update.values, EDIT)
     coerce(plan, task.outcome)
     return task

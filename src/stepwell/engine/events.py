@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from stepwell.checkpoint import address
@@ -37,23 +36,27 @@ class Events:
         self._reader = next((sink for sink in own if not isinstance(sink, Printer)), None)
         self._tells_tasks = not self.modes.isdisjoint(("tasks", "debug"))
 
+    def chunk(self, sink: Sink, mode: str, data: Any) -> Any:
+        mask = self.run.mask
+        return sink.shape(mode, self.ns, data if mask is None else mask.value(data))
+
     def now(self, mode: str, data: Any) -> None:
         for sink in self.sinks:
             if mode in sink.modes:
-                sink.put(sink.shape(mode, self.ns, data))
+                sink.put(self.chunk(sink, mode, data))
 
     def custom(self, data: Any) -> None:
         """A node that reads the custom stream of its subgraph keeps it from the graph above."""
         takers = [sink for sink in self.own if "custom" in sink.modes] or self.sinks
         for sink in takers:
             if "custom" in sink.modes:
-                sink.put(sink.shape("custom", self.ns, data))
+                sink.put(self.chunk(sink, "custom", data))
 
     def stage(self, mode: str, make: Callable[[str | Sequence[str]], Any]) -> None:
         """`make` is given the keys that a sink shows, and returns that sink's own copy."""
         for sink in self.sinks:
             if mode in sink.modes:
-                self.staged.append((sink, sink.shape(mode, self.ns, make(self._keys(sink)))))
+                self.staged.append((sink, self.chunk(sink, mode, make(self._keys(sink)))))
 
     def _keys(self, sink: Sink) -> Any:
         plan = self.run.plan
@@ -83,11 +86,11 @@ class Events:
         chunks = []
         for sink in self.sinks:
             if mode in sink.modes:
-                chunks.append((sink, sink.shape(mode, self.ns, make())))
+                chunks.append((sink, self.chunk(sink, mode, make())))
             if "debug" in sink.modes:
                 at = address.timestamp(time.time_ns() // 1000)
                 event = {"step": step, "timestamp": at, "type": kind, "payload": make()}
-                chunks.append((sink, sink.shape("debug", self.ns, event)))
+                chunks.append((sink, self.chunk(sink, "debug", event)))
         return chunks
 
     def resumed(self) -> None:
@@ -130,7 +133,9 @@ class Events:
         task.is_reported = True
         if outcome.parent:
             return
-        mark = {"__metadata__": {"cached": True}} if task.is_cached else {}
+        mark: dict[str, Any] = {"__metadata__": {"cached": True}} if task.is_cached else {}
+        if edits := outcome.marks.get("edit"):
+            mark = {"__metadata__": {**mark.get("__metadata__", {}), "graph_edits": thaw(edits)}}
         self.stage(
             "updates",
             lambda keys: {
@@ -182,7 +187,7 @@ class Events:
                 names = [keys] if isinstance(keys, str) else keys
                 is_written = any(t.outcome and writes_any(t.outcome, names) for t in tasks)
                 if is_written or self._is_edited(names):
-                    self.staged.append((sink, sink.shape("values", self.ns, make(keys))))
+                    self.staged.append((sink, self.chunk(sink, "values", make(keys))))
 
     def _is_edited(self, names: Any) -> bool:
         log = self.run.log
@@ -246,7 +251,7 @@ class Events:
             return {**event, "error": task.stored_error, "state": state}
         if task.is_done and task.outcome is not None and task.outcome.shown:
             event["result"] = clone(results(task.outcome.shown, run.plan.fields))
-        return {**event, "interrupts": tuple(map(asdict, task.questions)), "state": state}
+        return {**event, "interrupts": tuple(map(_shown, task.questions)), "state": state}
 
     def call_started(self, scope: Scope, argument: Any) -> None:
         def make() -> dict[str, Any]:
@@ -276,6 +281,12 @@ class Events:
             sink.put(chunk)
 
 
+def _shown(question: Interrupt) -> dict[str, Any]:
+    schema, due = question.response_schema, question.deadline
+    shown = {"value": clone(question.value), "id": question.id, "response_schema": schema}
+    return shown if due is None else {**shown, "deadline": due}
+
+
 def _is_ours(key: str) -> bool:
     return key.startswith("langgraph_") or key in ("thread_id", "checkpoint_ns", "ls_integration")
 
@@ -283,7 +294,7 @@ def _is_ours(key: str) -> bool:
 def _ended(
     id: str, name: str, error: Any, shown: Any, asked: Sequence[Interrupt]
 ) -> dict[str, Any]:
-    interrupts = [asdict(question) for question in asked]
+    interrupts = [_shown(question) for question in asked]
     return {"id": id, "name": name, "error": error, "result": shown, "interrupts": interrupts}
 
 

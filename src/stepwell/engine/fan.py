@@ -139,17 +139,35 @@ class Wait(Effect):
 class Stop(Wait):
     """Halts the fan and waits for its machines to unwind, even in a task that is cancelled."""
 
+    def __init__(self, fan: Fan, cause: BaseException | None) -> None:
+        super().__init__(fan)
+        self.reason = SIBLING_FAILED if cause and cause.args == (SIBLING_FAILED,) else None
+
     def run(self) -> None:
-        self.fan.halt(None)
+        self.fan.halt(self.reason)
         super().run()
 
     async def arun(self) -> None:
         import asyncio
 
-        self.fan.halt(None)
+        self.fan.halt(self.reason)
         while not self._is_over():
             with suppress(asyncio.CancelledError):
                 await super().arun()
 
     def _is_over(self) -> bool:
         return self.fan.is_idle
+
+
+class _DriversLoop(Effect):
+    def run(self) -> None:
+        return None
+
+    async def arun(self) -> Any:
+        import asyncio
+
+        return asyncio.get_running_loop()
+
+
+DRIVERS_LOOP = _DriversLoop()
+"""Gives the event loop under the async driver, and None under the sync one."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from functools import partial
 from typing import Any
 
@@ -13,51 +14,106 @@ from stepwell.engine import begin
 from stepwell.engine.log import Log
 from stepwell.engine.run import Run
 from stepwell.engine.state import State, pick, with_finished
-from stepwell.errors import ConcurrencyError, GraphDrained, GraphInterrupt, ParentCommand
+from stepwell.errors import (
+    BudgetExceededError,
+    ConcurrencyError,
+    GraphDrained,
+    GraphInterrupt,
+    InterruptTimeoutError,
+    NodeTimeoutError,
+    ParentCommand,
+)
 from stepwell.journal.changes import diff
 from stepwell.journal.reader import Head
 from stepwell.journal.tracker import Tracker
 
+_TIMEOUTS = (InterruptTimeoutError, NodeTimeoutError)
+
 
 def execute(run: Run, given: Any) -> Machine[Any]:
     """Run to the end or to a pause, and return the output. A subgraph raises its pause."""
-    span = status = None
+    span = None
+    if run.mask is not None:
+        run.mask.learn_from(given)
     try:
         if run.watchers is not None:
             span = yield from run.watchers.open(run, given)
-        try:
-            if run.settings.saver is None:
-                begin.without_journal(run, given)
-            else:
-                yield from _begin(run, given)
-            status = "failed"
-            yield from run.steps()
-            status = "completed"
-        except GraphInterrupt as pause:
-            status, run.interrupts = "waiting", pause.interrupts
-            if run.events is not None:
-                run.events.paused(pause.interrupts)
-            if run.parent is not None:
-                raise
-        except BaseException as error:
-            if status and isinstance(error, ParentCommand) and run.parent is not None:
-                status = "completed"
-            elif status and (isinstance(error, GraphDrained) or not isinstance(error, Exception)):
-                status, run.is_cancelled = "cancelled", True
-            raise
-        finally:
-            if run.log is not None:
-                yield from close(run, run.log, status)
-            if run.events is not None:
-                run.events.deliver()
+        yield from _hold_and_run(run, given)
         output = _output(run) if run.wants_output or span else None
-    except BaseException as error:
+        if span is not None and run.events is not None:
+            # Callbacks must hear of the last chunk before they hear of the end.
+            yield from run.events.publish()
+    except BaseException as raised:
+        error = raised if run.mask is None else run.mask.error(raised)
         if span is not None:
             yield span.fail(error)
-        raise
+        if error is raised:
+            raise
+        raise error from None
     if span is not None:
         yield span.end(output)
     return output
+
+
+def _hold_and_run(run: Run, given: Any) -> Machine[None]:
+    status, failure = None, None
+    try:
+        if run.settings.saver is None:
+            begin.without_journal(run, given)
+        else:
+            yield from _begin(run, given)
+        status = "failed"
+        for control in run.controls:
+            control.started(run)
+        while not (yield from _until_done_or_diverted(run)):
+            pass
+        status = run.done_as
+    except GraphInterrupt as pause:
+        status, run.interrupts = "waiting", pause.interrupts
+        if run.events is not None:
+            run.events.paused(pause.interrupts)
+        if run.parent is not None:
+            raise
+    except BaseException as error:
+        status, failure = status and _status_after(run, error), error
+        if status is None and run.log is not None and run.parent is None:
+            run.log.discard()
+        raise
+    finally:
+        try:
+            if run.log is not None:
+                yield from close(run, run.log, status)
+        finally:
+            if status is not None:
+                if run.events is not None:
+                    run.events.deliver()
+                for control in run.controls:
+                    control.ended(run, status, failure)
+
+
+def _until_done_or_diverted(run: Run) -> Machine[bool]:
+    try:
+        yield from run.steps()
+    except Exception as error:
+        run.failed_as = "timed out" if isinstance(error, _TIMEOUTS) else "failed"
+        shown = error if run.mask is None else run.mask.error(error)
+        assert isinstance(shown, Exception)
+        if not any(control.recover(run, shown) for control in run.controls):
+            raise
+        run.is_cancelled = False
+        return False
+    for control in run.controls:
+        control.done(run)
+    return True
+
+
+def _status_after(run: Run, error: BaseException) -> str:
+    if isinstance(error, GraphDrained) or not isinstance(error, Exception):
+        run.is_cancelled = True
+        return "cancelled"
+    if isinstance(error, ParentCommand) and run.parent is not None:
+        return "completed"
+    return "over budget" if isinstance(error, BudgetExceededError) else run.failed_as
 
 
 def _begin(run: Run, given: Any) -> Machine[None]:
@@ -89,7 +145,7 @@ def claim(run: Run, at: Address) -> Machine[Head | None]:
         )
     if at != Address(at.thread_id):
         return (yield saver.io(partial(saver.load, at)))  # type: ignore[no-any-return]
-    if recent is not None and recent.tracker is not None and recent.user is run.plan:
+    if recent is not None and recent.tracker is not None and recent.user is run.plan.fields:
         run.state, recent.tracker = State(run.plan, recent.tracker), None
     return latest
 
@@ -106,14 +162,23 @@ def close(run: Run, log: Log, status: str | None) -> Machine[None]:
             if session.is_open and not run.is_its_node:
                 yield from log.flush()
         elif session.holds_claim:
-            yield from session.close(status)
+            closing = session.close(status, log.metadata, _earliest_deadline(run))
+            yield from (
+                log.reporting(closing, time.time_ns()) if status and run.controls else closing
+            )
     head = log.head
     if status and not run.ns and session.error is None and head and head.end == session.sealed:
         tracker = _reusable(run, head) if status in ("completed", "waiting") else None
-        recent = Recent(session.thread.epoch, session.seq, head, tracker, run.plan)
+        recent = Recent(session.thread.epoch, session.seq, head, tracker, run.plan.fields)
         run.leaves = partial(saver.heads.put, session.thread_id, recent)
         if not run.wants_output:
             run.leaves()
+
+
+def _earliest_deadline(run: Run) -> float | None:
+    waiting = [q for task in run.frontier.tasks if not task.is_done for q in task.questions]
+    due = [q.deadline.timestamp() for q in waiting if q.deadline and q.id not in run.answers]
+    return min(due, default=None)
 
 
 def _reusable(run: Run, head: Head) -> Tracker | None:

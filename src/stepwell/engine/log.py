@@ -12,7 +12,7 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from stepwell.checkpoint.session import Session
-from stepwell.effects import Effect
+from stepwell.effects import Effect, Machine
 from stepwell.engine import stored
 from stepwell.engine.settings import stored_metadata
 from stepwell.engine.state import unwrap
@@ -22,7 +22,9 @@ from stepwell.journal.codec import Tree, freeze_at
 from stepwell.journal.reader import RECORD_COST, Head
 from stepwell.journal.records import (
     FORMAT,
+    LEDGER,
     MAX_RECORD_BYTES,
+    UNDO,
     Answered,
     Checkpoint,
     Finished,
@@ -58,9 +60,11 @@ class Log:
         self.input_result: Result | None = None
         """That of the input, which is applied before its checkpoint is made."""
         self.skips: list[int] = []
+        self.began = 0
+        """When the run took up its step again, if it has."""
         self._has_literals = False
         self._nonce = new_nonce()
-        self._metadata = stored_metadata(run.settings.config)
+        self.metadata = stored_metadata(run.settings.config)
         self._durability = run.settings.durability
 
     @property
@@ -76,7 +80,20 @@ class Log:
             self.skips = [horizon, self.session.seq + 1]
 
     def flush(self) -> Iterable[Effect]:
-        return () if self._durability == "exit" else self.session.flush(self._durability == "sync")
+        if self._durability == "exit":
+            return ()
+        began = time.time_ns() if self.run.controls else 0
+        effects = self.session.flush(self._durability == "sync")
+        return self.reporting(effects, began) if began else effects
+
+    def reporting(self, effects: Iterable[Effect], began_ns: int) -> Machine[None]:
+        yield from effects
+        for control in self.run.controls:
+            control.stored(self.run, began_ns)
+
+    def discard(self) -> None:
+        self.unsaved = None
+        self.session.discard()
 
     def note(self, note: Note) -> None:
         if self.unsaved is None and self.head is not None:
@@ -144,9 +161,9 @@ class Log:
         for task in tasks:
             target = planner.target(task.send or task.name)
             if isinstance(target, Planned):
-                task.planned, target.id = target, task.id
+                task.planned, target.id, target.first_name = target, task.id, task.first_name
             elif task.id:
-                target = Planned(target, id=task.id)
+                target = Planned(target, id=task.id, first_name=task.first_name)
             targets.append(target)
         return targets
 
@@ -162,7 +179,11 @@ class Log:
             record.changes = self._borrowing(old, tree)
         else:
             record.changes = diff(old, tree)
-        record.metadata, record.actor, record.skips = self._metadata, run.settings.actor, self.skips
+        record.metadata, record.actor, record.skips = self.metadata, run.settings.actor, self.skips
+        if self.began:
+            record.began, self.began = self.began, 0
+        if run.mask is not None:
+            record.secret = [*sorted(run.mask.names), *sorted({LEDGER, UNDO}.intersection(tree))]
         if self._has_literals and record.results:
             self._has_literals = False
             for result in record.results:
@@ -175,7 +196,9 @@ class Log:
         run = self.run
         notes = [n for task in run.frontier.tasks for n in stored.notes_about(run.plan, task, tree)]
         if run.answers and run.parent is None:
-            notes.insert(0, Answered(FORMAT, dict(run.answers), time.time_ns() // 1000))
+            notes.insert(
+                0, Answered(FORMAT, dict(run.answers), time.time_ns() // 1000, is_carried=True)
+            )
         return notes
 
     def _borrowing(self, old: dict[str, Tree], tree: dict[str, Tree]) -> list[Change]:

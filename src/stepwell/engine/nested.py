@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.json import encode
 
+from stepwell.engine.control import Control
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import State, apply, unwrap
@@ -27,15 +28,17 @@ def attach(run: Run, scope: Scope, given: Any) -> None:
     above, ns = scope.run, scope.ns
     if run.settings.is_persistent:
         ns = "|".join(part.partition(":")[0] for part in ns.split("|"))
-    run.parent, run.gate = scope, above.gate
+    run.parent, run.gate, run.mask = scope, above.gate, above.mask
+    run.controls += tuple(control for control in above.controls if control.is_inherited)
     run.ns = f"{ns}|{suffix}" if suffix else ns
     run.caller = f"{scope.id}/{number}"
     run.parents = {**above.parents, above.ns: above.checkpoint_id}
     if above.plan.reducers and scope.parent is None and given is not None:
         run.contribution = Contribution(run, scope, given)
+        run.controls += (run.contribution,)
 
 
-class Contribution:
+class Contribution(Control):
     """What a subgraph adds to the reducer fields that it was handed by its parent.
 
     Its output holds all that it was given. Passed through the parent's reducer, that would count
@@ -62,7 +65,6 @@ class Contribution:
             or same(passed, held)
             or (self._earlier and name in self._earlier._shared)
         ]
-        self._ledger: list[Any] = []
 
     def _is_mirrored(self, name: str) -> bool:
         field = self.scope.run.plan.fields[name]
@@ -96,33 +98,31 @@ class Contribution:
                     extra += self._earlier._noted(name)
                 elif extends(value, held := self._parents[name]) and len(value) > len(held):
                     extra.append((name, value[len(held) :]))
-        if state.tracker is not None and self._shared:
-            marks = {name: self._mark(name) for name in self._shared}
-            state.tracker.tree = {**state.tracker.tree, GIVEN: marks, LEDGER: {}}
+        if state.tracker is not None and (self._shared or GIVEN in state.books):
+            state.books |= {GIVEN: {name: self._mark(name) for name in self._shared}, LEDGER: {}}
         self._enter(state, extra)
 
-    def resume(self, state: State) -> None:
-        assert state.tracker is not None
-        self._shared = [name for name in state.tracker.tree.get(GIVEN, ()) if name in self._parents]
+    def started(self, run: Run) -> None:
+        if run.is_resuming:
+            self._shared = [
+                name for name in run.state.books.get(GIVEN, ()) if name in self._parents
+            ]
 
-    def note(self, state: State, tasks: Sequence[Task]) -> None:
-        outcomes = [task.outcome for task in tasks if task.outcome and not task.is_applied]
-        self._enter(state, [write for outcome in outcomes for write in outcome.writes])
+    def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
+        outcomes = [t.outcome for t in tasks if t.outcome and t.name != run.plan.entry]
+        self._enter(run.state, [write for outcome in outcomes for write in outcome.writes])
 
     def _enter(self, state: State, writes: list[Write]) -> None:
-        writes = [(n, value) for n, value in writes if n in self._shared and self._is_ledgered(n)]
-        if state.tracker is None:
-            self._ledger += clone(writes)
-        elif writes:
-            ledger = {**state.tracker.tree.get(LEDGER, {})}
-            for name, value in writes:
-                ledger[name] = [*ledger.get(name, ()), freeze_at(f"the field {name!r}", value)]
-            state.tracker.tree = {**state.tracker.tree, LEDGER: ledger}
+        for name, value in writes:
+            if name in self._shared and self._is_ledgered(name):
+                kept = freeze_at(f"the field {name!r}", value) if state.tracker else clone(value)
+                ledger = state.books.get(LEDGER, {})
+                state.books[LEDGER] = {**ledger, name: [*ledger.get(name, ()), kept]}
 
     def _noted(self, name: str) -> list[Write]:
-        if (tracker := self.run.state.tracker) is None:
-            return [write for write in self._ledger if write[0] == name]
-        return [(name, thaw(tree)) for tree in tracker.tree.get(LEDGER, {}).get(name, ())]
+        state = self.run.state
+        kept = state.books.get(LEDGER, {}).get(name, ())
+        return [(name, thaw(one) if state.tracker else one) for one in kept]
 
     def replace_in(self, outcome: Outcome, returned: Any) -> None:
         final, writes = self.run.state.values, []
@@ -137,14 +137,10 @@ class Contribution:
         outcome.writes = writes
 
     def _added(self, name: str, final: Any, outcome: Outcome) -> list[Write]:
-        field, held, tracker = (
-            self.scope.run.plan.fields[name],
-            self._parents[name],
-            self.run.state.tracker,
-        )
+        field, held = self.scope.run.plan.fields[name], self._parents[name]
         if field.novel is not None:
             return [(name, field.novel(held, final))]
-        mark = tracker.tree[GIVEN][name] if tracker and self.run.is_resuming else None
+        mark = self.run.state.books[GIVEN][name] if self.run.is_resuming else None
         has_moved = mark is not None and mark != self._mark(name)
         if self._is_ledgered(name):
             noted = self._noted(name)

@@ -13,7 +13,7 @@ from stepwell.engine.state import unwrap
 from stepwell.engine.task import Destination, Outcome, Write
 from stepwell.errors import InvalidRouteError, InvalidUpdateError
 from stepwell.journal.codec import ATOMS
-from stepwell.journal.structure import extends, is_model, is_record, same
+from stepwell.journal.structure import attributes, extends, is_model, is_record, same
 from stepwell.types import Command, Overwrite, Send
 
 INPUT, EDIT = "The input", "The edit"
@@ -122,7 +122,8 @@ def _items(update: Any, who: str) -> Iterable[tuple[Any, Any]]:
             if value is not None or name in update.model_fields_set
         ]
     if is_record(cls):
-        return [(field.name, getattr(update, field.name)) for field in dataclasses.fields(update)]
+        held = attributes(update)
+        return [(f.name, held[f.name]) for f in dataclasses.fields(update) if f.name in held]
     raise InvalidUpdateError(
         f"Expected dict, got {update!r:.200}. {who} must be a dict of the fields to change, an "
         "instance of the state's class, a Command, or None."

@@ -11,6 +11,7 @@ from stepwell.types import CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
 
 if TYPE_CHECKING:
     from stepwell.effects import Machine
+    from stepwell.engine.control import Control
     from stepwell.engine.scope import Scope
 
 ROOT = "__root__"
@@ -30,6 +31,7 @@ class Field:
     is_guarded: bool = True
     is_ephemeral: bool = False
     is_untracked: bool = False
+    is_secret: bool = False
     coerce: Callable[[Any], tuple[Any, Any]] | None = None
     """Turns a write into what is applied, and what streams show."""
     novel: Callable[[Any, Any], Any] | None = None
@@ -54,6 +56,8 @@ class Shape:
     check: Callable[[dict[str, Any]], None] | None = None
     managed: Mapping[str, Callable[[int], Any]] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
+    hidden: frozenset[str] = frozenset()
+    """Fields of the schema that the function is not given."""
     is_everything: bool = False
     """It is a plain dict of all the graph's fields."""
 
@@ -112,6 +116,9 @@ class Node:
     handler: Node | None = None
     metadata: Mapping[str, Any] | None = None
     trace: TracePolicy | None = None
+    undo: Node | None = None
+    writes: frozenset[str] | None = None
+    """The only fields that it may write, if it says."""
     triggers: tuple[str, ...] = ()
     identity: str | None = None
     """What tells its function from every other in a cache."""
@@ -141,6 +148,10 @@ class Plan:
     split: Callable[[Any], list[tuple[str, Any]]] | None = None
     """Turns an entrypoint's return value into writes."""
     context_schema: Any = None
+    controls: tuple[Control, ...] = ()
+    builder: Any = None
+    with_edits: Callable[[Sequence[Any]], Plan] | None = None
+    """Gives the plan of the graph as it was compiled, with these edits made to it."""
     subgraphs: dict[str, Any] = field(default_factory=dict)
     """The graph that each node calls, or None, as far as anyone has asked."""
 
@@ -150,16 +161,13 @@ class Plan:
     targets: frozenset[str] = field(init=False)
     keys: frozenset[str] = field(init=False)
     coerces: bool = field(init=False)
+    secrets: frozenset[str] = field(init=False)
 
     def __post_init__(self) -> None:
         fields = self.fields.values()
         self.targets = frozenset(self.nodes) - {START}
         self.keys = frozenset(self.fields)
-        for shape in {
-            id(s): s for s in (self.state, *(n.shape for n in self.nodes.values()))
-        }.values():
-            is_plain = not (shape.build or shape.managed or self.only_field)
-            shape.is_everything = is_plain and self.keys == set(shape.names)
+        self.secrets = frozenset(f.name for f in fields if f.is_secret)
         self.coerces = any(f.coerce for f in fields)
         self.reducers = {f.name: f for f in fields if f.reducer is not None}
         self.ephemeral = tuple(f.name for f in fields if f.is_ephemeral)

@@ -154,6 +154,7 @@ def cached_node(
     def compute() -> Machine[Tree]:
         returned.append((yield from call(scope, argument)))
         assert task.outcome is not None
+        task.outcome.marks, scope.marks = scope.marks, {}
         return msgspec.to_builtins(stored.result(scope.run.plan, 0, task.outcome, {}))
 
     tree, task.is_cached = yield from cached(scope, (argument,), {}, compute)

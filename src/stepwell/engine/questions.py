@@ -8,15 +8,16 @@ tells a map of answers from an answer that happens to be a dict.
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
-from stepwell.errors import GraphInterrupt, UnknownInterruptError
+from stepwell.errors import GraphInterrupt, InterruptTimeoutError, UnknownInterruptError
 from stepwell.journal.codec import Tree, freeze_at, thaw
-from stepwell.journal.records import FORMAT, Answered, Reopened
-from stepwell.types import Interrupt
+from stepwell.journal.records import EXPIRED, FORMAT, Answered, Reopened
+from stepwell.types import NO_ANSWER, Interrupt
 
 if TYPE_CHECKING:
     from stepwell.engine.run import Run
@@ -46,7 +47,7 @@ def named_ids(resume: Any) -> list[str]:
     return [key for key in resume if is_question_id(key)] if isinstance(resume, dict) else []
 
 
-def ask(scope: Scope, value: Any, schema: Any) -> Any:
+def ask(scope: Scope, value: Any, schema: Any, timeout: float | None, default: Any) -> Any:
     root = scope.run.root
     phase = "routing" if scope.task.outcome else "handling" if scope.failure else ""
     question = _question_id(f"{scope.id}/{phase}/{scope.count('ask' + phase)}")
@@ -56,9 +57,19 @@ def ask(scope: Scope, value: Any, schema: Any) -> Any:
     described = schema if adapter is None else adapter.json_schema()
     asked = Interrupt(value, question, response_schema=described)
     if question not in root.answers:
+        if scope.run.mask is not None:
+            asked.value = scope.run.mask.value(value)
         if root.log is not None:
-            asked.value = thaw(freeze_at("the value given to interrupt()", value))
+            asked.value = thaw(freeze_at("the value given to interrupt()", asked.value))
+        if timeout is not None:
+            asked.deadline = _deadline(scope, question, timeout)
         raise GraphInterrupt((asked,))
+    if root.answers[question] == EXPIRED:
+        if default is NO_ANSWER:
+            raise InterruptTimeoutError(
+                f"The question from {scope.node.name!r} was not answered in time."
+            )
+        return default
     answer = thaw(root.answers[question])
     if adapter is None:
         return answer
@@ -72,6 +83,13 @@ def ask(scope: Scope, value: Any, schema: Any) -> Any:
         raise
 
 
+def _deadline(scope: Scope, question: str, timeout: float) -> datetime:
+    """Asking again does not start the clock again."""
+    earlier = (q for task in scope.run.root.frontier.tasks for q in task.questions)
+    found = next((q.deadline for q in earlier if q.id == question), None)
+    return found or datetime.now(UTC) + timedelta(seconds=timeout)
+
+
 def _adapter(schema: Any) -> Any:
     from stepwell.engine.adapters import adapter
 
@@ -82,6 +100,21 @@ def record_answers(root: Run, answers: dict[str, Tree]) -> None:
     assert root.log is not None
     root.log.note(Answered(FORMAT, answers, time.time_ns() // 1000, root.settings.actor))
     root.answers.update(answers)
+
+
+def overdue(questions: Iterable[Interrupt]) -> dict[str, Tree]:
+    now = datetime.now(UTC)
+    return {q.id: EXPIRED for q in questions if q.deadline is not None and q.deadline <= now}
+
+
+def refuse_late(answers: Collection[str], late: Collection[str], pending: Collection[str]) -> None:
+    if missed := [key for key in answers if key in late]:
+        raise UnknownInterruptError(
+            f"The deadline of the question {', '.join(missed)} has passed, so the answer is "
+            "refused. Resume with invoke(None, config) to go on without one.",
+            interrupt_ids=missed,
+            pending_ids=[key for key in pending if key not in late],
+        )
 
 
 def match(resume: Any, open_ids: Collection[str]) -> dict[str, Tree]:

@@ -12,7 +12,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
@@ -38,10 +38,23 @@ from stepwell.types import Interrupt
 if TYPE_CHECKING:
     import asyncio
 
+    from stepwell.engine.control import Control
     from stepwell.engine.events import Events
     from stepwell.engine.nested import Contribution
     from stepwell.engine.sink import Sink
     from stepwell.engine.tracing import Watchers
+
+
+class Mask(Protocol):
+    """Takes secrets out of what leaves a run."""
+
+    names: frozenset[str]
+
+    def learn_from(self, given: Any) -> None: ...
+
+    def value(self, value: Any) -> Any: ...
+
+    def error(self, error: BaseException) -> BaseException: ...
 
 
 class Run(Struct, eq=False, weakref=True):
@@ -55,6 +68,7 @@ class Run(Struct, eq=False, weakref=True):
     output_keys: Sequence[str]
     single_key: str | None
     """Set if the output is this field's value in place of a dict."""
+    controls: tuple[Control, ...]
     answers: dict[str, Tree] = {}
     step: int = -1
     """The number of the next checkpoint."""
@@ -73,6 +87,11 @@ class Run(Struct, eq=False, weakref=True):
     is_resuming: bool = False
     has_output: bool = False
     wants_output: bool = True
+    mask: Mask | None = None
+    failure: Exception | None = None
+    """What is being undone."""
+    done_as: str = "completed"
+    failed_as: str = "failed"
     leaves: Callable[[], None] | None = None
 
     # These are set in a subgraph.
@@ -90,12 +109,32 @@ class Run(Struct, eq=False, weakref=True):
     def of(cls, plan: Plan, settings: Settings) -> Run:
         state, frontier = State(plan), Frontier(plan)
         return cls(
-            plan, settings, state, frontier, copy_context(), plan.output.names, plan.only_field
+            plan,
+            settings,
+            state,
+            frontier,
+            copy_context(),
+            plan.output.names,
+            plan.only_field,
+            plan.controls,
         )
 
     @property
     def root(self) -> Run:
         return self if self.parent is None else self.parent.run.root
+
+    def replan(self, plan: Plan) -> None:
+        """Go on with other nodes and edges over the same fields."""
+        self.plan = self.frontier.plan = plan
+        self.controls += tuple(control for control in plan.controls if control not in self.controls)
+
+    def book(self, key: str, value: Tree, appends: bool = False) -> None:
+        """Change a book in the middle of a step, and queue a note of the change."""
+        with FIRST_USE:
+            books = self.state.books
+            books[key] = [*books.get(key, ()), *value] if appends else value
+            if self.log is not None:
+                self.log.note(records.Booked(FORMAT, key, value, appends))
 
     def limit_steps(self) -> None:
         limit = self.settings.config.get("recursion_limit", DEFAULT_RECURSION_LIMIT)
@@ -116,8 +155,8 @@ class Run(Struct, eq=False, weakref=True):
             if not tasks[0].is_applied:
                 if settings.pause_before and may_pause:
                     _pause_at(settings.pause_before, tasks)
-                if settings.control.drain_reason is not None:
-                    raise GraphDrained(settings.control.drain_reason)
+                if settings.control.drain_reason is not None or self.controls:
+                    self._before_step(tasks)
                 if log is not None:
                     yield from log.flush()
                 if events is not None:
@@ -139,6 +178,12 @@ class Run(Struct, eq=False, weakref=True):
             if self._finish(tasks, is_alone) or settings.pause_after:
                 _pause_at(settings.pause_after, tasks)
 
+    def _before_step(self, tasks: list[Task]) -> None:
+        if self.settings.control.drain_reason is not None:
+            raise GraphDrained(self.settings.control.drain_reason)
+        for control in self.controls:
+            control.step_starting(self, tasks)
+
     def _finish(self, tasks: list[Task], is_alone: bool) -> bool:
         """Turn a step whose tasks are done into a checkpoint. Say whether a node asked to pause."""
         ordered, pauses = tasks if is_alone else in_write_order(tasks), False
@@ -153,20 +198,21 @@ class Run(Struct, eq=False, weakref=True):
                 self.has_output = steps.writes_any(outcome, self.output_keys)
         if not is_alone:
             steps.apply_together(self, ordered)
-        if self.contribution is not None:
-            self.contribution.note(self.state, ordered)
         events = self.events
         staged = 0 if events is None else events.step_ending(tasks)
-        if self.log is None:
-            self.frontier.advance(ordered)
-            self.step += 1
-        else:
-            try:
+        try:
+            for control in self.controls:
+                control.step_finished(self, ordered)
+            if self.log is None:
+                self.frontier.advance(ordered)
+                self.step += 1
+            else:
                 steps.commit(self, self.log, ordered)
-            except BaseException:
-                if events is not None:
-                    events.retract(staged)
-                raise
+        except Exception as error:
+            steps.refuse(self, tasks, error)
+            if events is not None:
+                events.retract(staged)
+            raise
         if events is not None:
             events.step_ended(tasks)
         return pauses

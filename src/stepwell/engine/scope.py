@@ -8,22 +8,23 @@ import threading
 import time
 import weakref
 from collections import UserDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, cast
 
 from msgspec import Struct
 
 from stepwell.config import LANGCHAIN_CONFIG
-from stepwell.current import CURRENT
+from stepwell.current import CURRENT, current
 from stepwell.engine import questions
 from stepwell.engine.call import Cancelled
-from stepwell.engine.plan import Node
+from stepwell.engine.plan import Node, Plan
 from stepwell.engine.settings import join_callbacks
-from stepwell.engine.task import Task
+from stepwell.engine.task import NOTHING, Task
 from stepwell.errors import NodeError
+from stepwell.journal.codec import Tree
 from stepwell.runtime import ExecutionInfo, Runtime
-from stepwell.types import TimeoutPolicy
+from stepwell.types import NO_ANSWER, TimeoutPolicy
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -65,6 +66,9 @@ class Scope(Struct, eq=False, weakref=True):
     context: Context | None = None
     last_beat: float = 0.0
     is_abandoned: bool = False
+    marks: Mapping[str, list[Tree]] = NOTHING
+    plan: Plan | None = None
+    """The graph as this attempt has edited it."""
     _counts: dict[str, Iterator[int]] | None = None
     _ns: str = ""
     _config: dict[str, Any] | None = None
@@ -107,7 +111,8 @@ class Scope(Struct, eq=False, weakref=True):
     def ns(self) -> str:
         if not self._ns:
             above = self.parent.ns if self.parent else self.run.ns
-            own = f"{self.node.name}:{self.id}"
+            name = (self.task.first_name if self.parent is None else "") or self.node.name
+            own = f"{name}:{self.id}"
             self._ns = above if self.slot is not None else f"{above}|{own}" if above else own
         return self._ns
 
@@ -197,8 +202,27 @@ class Scope(Struct, eq=False, weakref=True):
             self.check()
             self.run.events.custom(chunk)
 
-    def ask(self, value: Any, schema: Any) -> Any:
-        return questions.ask(self, value, schema)
+    def ask(
+        self, value: Any, schema: Any, timeout: float | None = None, default: Any = NO_ANSWER
+    ) -> Any:
+        return questions.ask(self, value, schema, timeout, default)
+
+    @property
+    def top(self) -> Scope:
+        """The scope of the node, from that of a call inside it."""
+        return self if self.parent is None else self.parent.top
+
+    def mark(self, kind: str, entry: Tree) -> None:
+        """Note something that is stored with this step if the attempt succeeds."""
+        with FIRST_USE:
+            self.top.marks = {**self.top.marks, kind: [*self.marked(kind), entry]}
+
+    def marked(self, kind: str) -> list[Tree]:
+        return self.top.marks.get(kind, [])
+
+
+def current_scope(caller: str) -> Scope:
+    return cast("Scope", current(caller))
 
 
 class _ConfigOf(UserDict[str, Any]):

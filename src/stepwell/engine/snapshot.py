@@ -14,16 +14,16 @@ from stepwell.engine.state import pick, with_finished
 from stepwell.engine.task import Task
 from stepwell.journal.codec import thaw
 from stepwell.journal.reader import Head
-from stepwell.journal.records import task_id
+from stepwell.journal.records import EDITS, task_id
 from stepwell.types import PregelTask, StateSnapshot
 
 
 def snapshot(
-    plan: Plan, at: Address, head: Head, is_current: bool, state_of: Callable[[str, str], Any]
+    plan: Plan, at: Address, head: Head, is_current: bool, state_of: Callable[[Task, str], Any]
 ) -> StateSnapshot:
     """A current snapshot includes what the step after the checkpoint has done so far.
 
-    `state_of` is given a task's node and id, and returns the state of its subgraph, if any.
+    `state_of` is given a task and its id, and returns the state of its subgraph, if any.
     """
     record, pending = head.checkpoint, stored.pending(head)
     if not is_current:
@@ -53,7 +53,7 @@ def snapshot(
                 ("__pregel_pull", task.name) if task.name == plan.entry else task.path,
                 None if task.index in written and not task.is_handling else task.stored_error,
                 tuple(asked),
-                state_of(task.name, own_id),
+                state_of(task, own_id),
                 None if writes is None else results(writes, plan.only_field or plan.fields),
             )
         )
@@ -61,7 +61,8 @@ def snapshot(
         pick(values, plan.only_field or plan.fields),
         tuple(task.name for task in waiting),
         at.config(record.id, record.parents),
-        address.metadata(record),
+        address.metadata(record)
+        | ({"graph_edits": thaw(edits)} if (edits := head.tree.get(EDITS)) else {}),
         address.timestamp(record.at),
         at.parent_config(record),
         tuple(shown),

@@ -10,6 +10,7 @@ from stepwell.engine.task import Outcome, Task, in_write_order
 from stepwell.errors import InvalidUpdateError, UnstorableValueError
 from stepwell.journal.changes import diff
 from stepwell.journal.codec import Tree
+from stepwell.journal.records import BOOKS
 from stepwell.journal.structure import Conflict, clone, merge
 from stepwell.journal.tracker import Tracker
 from stepwell.types import Overwrite
@@ -26,7 +27,13 @@ class State:
         self.values: dict[str, Any] = {} if tracker is None else tracker.values
         self.is_exposed = False
         """User code has held the values since the last sync, and may have edited them."""
+        self.books: dict[str, Tree] = {}
+        """What controls keep beside the fields. A book is replaced, never edited."""
         self._ordered = 0
+
+    @property
+    def tree(self) -> dict[str, Tree] | None:
+        return None if self.tracker is None else self.tracker.tree
 
     def fill(self, defaults: bool) -> None:
         """Start each reducer field that has no value: at its default, or else empty."""
@@ -79,6 +86,8 @@ class State:
         assert self.tracker is not None
         self.tracker.sync(self.is_exposed)
         self.is_exposed = False
+        if self.books:
+            self.tracker.tree |= self.books
         return self.tracker.tree
 
     def rewind(self, values: dict[str, Any], tree: dict[str, Tree] | None) -> dict[str, Tree]:
@@ -132,7 +141,8 @@ def with_finished(plan: Plan, values: dict[str, Any], tasks: list[Task]) -> dict
 
 
 def changed_fields(old: dict[str, Tree], new: dict[str, Tree]) -> dict[str, Tree]:
-    return {name: new[name] for change in diff(old, new) if (name := change[1][0]) in new}
+    changed = {change[1][0] for change in diff(old, new)} - BOOKS
+    return {name: tree for name, tree in new.items() if name in changed}
 
 
 def impure_writes(plan: Plan, outcomes: Sequence[Outcome]) -> set[str]:

@@ -13,13 +13,16 @@ from stepwell.engine import stored
 from stepwell.engine.fan import Fan, Stop, Wait
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import Updates
+from stepwell.engine.state import State
 from stepwell.engine.task import Outcome, Task
 from stepwell.engine.work import perform
 from stepwell.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, UnstorableValueError
+from stepwell.journal.codec import Tree
+from stepwell.journal.tracker import Tracker
 from stepwell.types import Command, Send
 
 if TYPE_CHECKING:
-    from stepwell.engine.run import Run
+    from stepwell.engine.run import Mask, Run
 
 
 def in_parallel(run: Run, tasks: list[Task]) -> Machine[None]:
@@ -64,12 +67,13 @@ def in_parallel(run: Run, tasks: list[Task]) -> Machine[None]:
             # News of the last task waits for the commit, or for the release after a pause.
             if events is not None and (ready := len(events.staged)) and running:
                 yield from events.publish(ready)
-    except BaseException:
+    except BaseException as error:
+        errors.append(error)
         run.is_cancelled = True
-        yield Stop(fan)
+        yield Stop(fan, error)
         raise
     finally:
-        if log is not None and (errors or run.is_cancelled):
+        if log is not None and errors:
             _save_finished(log, tasks)
     if errors:
         raise _most_telling(errors, tasks)
@@ -127,7 +131,7 @@ def note_failure(run: Run, task: Task, error: BaseException) -> None:
         f"in step {run.step}{thread}"
     )
     if run.log is not None and run.log.session.error is None:
-        note = stored.failed(task, error)
+        note = stored.failed(task, error if run.mask is None else run.mask.error(error))
         note.handling = False
         run.log.note(note)
     if not task.is_handling:
@@ -144,7 +148,7 @@ def writes_any(outcome: Outcome, names: Sequence[str]) -> bool:
 def apply_together(run: Run, tasks: list[Task]) -> None:
     """If that fails, a task whose update is bad even alone is made to run again on resume."""
     state = run.state
-    values, tree = state.values.copy(), None if state.tracker is None else state.tracker.tree
+    values, tree = state.values.copy(), state.tree
     try:
         state.apply([task.outcome for task in tasks if task.outcome is not None])
     except Exception:
@@ -169,30 +173,52 @@ def _reject_if_bad(run: Run, task: Task) -> None:
 
 def commit(run: Run, log: Log, tasks: list[Task]) -> None:
     """Queue the checkpoint of a step whose updates have been applied."""
-    frontier, step = run.frontier, run.step
+    frontier, record = run.frontier, run.checkpoint("loop", [])
     before = frontier.tasks, frontier.joins, frontier.deferred
     try:
-        record = run.checkpoint("loop", [])
         for task in tasks:
+            outcome = task.outcome
+            assert outcome is not None
             if (name := task.ran_as or task.name) not in record.nodes:
                 record.nodes.append(name)
-            if task.outcome is not None and task.outcome.routes:
+            if outcome.routes:
                 add_routes(record.routes, task)
+            if outcome.marks:
+                for kind, entries in outcome.marks.items():
+                    record.marks.setdefault(kind, []).extend(entries)
             if not task.is_saved and not task.is_handling:
                 early = log.input_result if task.is_applied else None
                 record.results.append(log.result(task) if early is None else early)
         tree = run.state.sync()
+        if run.mask is not None and (hidden := _secret_answers(run.mask, run.answers)):
+            record.marks["hidden"] = hidden
         frontier.advance(tasks)
         log.commit(record, tree)
-    except UnstorableValueError as error:
+    except BaseException:
         frontier.tasks, frontier.joins, frontier.deferred = before
-        run.step, run.state.tracker = step, None
-        for task in tasks:
-            if not task.is_saved and task.name != START:
-                task.outcome = None
-                note_failure(run, task, error)
+        run.step -= 1
         raise
-    run.answers.clear()
+    if run.answers:
+        run.answers.clear()
+
+
+def _secret_answers(mask: Mask, answers: dict[str, Tree]) -> list[Tree]:
+    """The audit trail is read without the program, so it is told which answers not to show."""
+    return [question for question, answer in answers.items() if mask.value(answer) != answer]
+
+
+def refuse(run: Run, tasks: list[Task], error: Exception) -> None:
+    """Take back a step that was applied but cannot be committed. Its unrecorded tasks run again."""
+    log = run.log
+    if log is None or log.session.error is not None:
+        return
+    books = run.state.books
+    run.state = State(run.plan, Tracker(log.planned_tree, run.plan.fields, run.plan.untracked))
+    run.state.books = books
+    for task in tasks:
+        if not task.is_saved and task.name != START:
+            task.outcome = None
+            note_failure(run, task, error)
 
 
 def add_routes(routes: dict[str, list[str]], task: Task) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import UNSET
@@ -99,6 +100,8 @@ def result(plan: Plan, index: int, outcome: Outcome, state: State) -> Result:
     if outcome.parent:
         stored.parent = [freeze_at("a Command to the parent", one) for one in outcome.parent]
     stored.handled, stored.pauses = outcome.is_handled, outcome.pauses
+    if outcome.marks:
+        stored.marks = dict(outcome.marks)
     return stored
 
 
@@ -112,7 +115,7 @@ def outcome_of(stored: Result, state: State) -> Outcome:
     if stored.routes is not None:
         outcome.routes = [destination(target, state) for target in stored.routes]
     outcome.parent = [thaw(command) for command in stored.parent]
-    outcome.is_handled, outcome.pauses = stored.handled, stored.pauses
+    outcome.is_handled, outcome.pauses, outcome.marks = stored.handled, stored.pauses, stored.marks
     return outcome
 
 
@@ -128,8 +131,8 @@ def failed(task: Task, error: BaseException) -> records.Failed:
     )
 
 
-def _error_of(note: records.Failed) -> BaseException:
-    """The error for a handler that runs in another process. No code of its class is called."""
+def error_of(note: records.Failed) -> BaseException:
+    """An error that was raised in another process. No code of its class is called."""
     cls = lookup.find(note.cls)
     try:
         if cls is not None and issubclass(cls, Exception):
@@ -142,11 +145,18 @@ def _error_of(note: records.Failed) -> BaseException:
 
 
 def asked(task: Task) -> records.Asked:
-    questions = [
-        Question(q.id, freeze_at("a question", q.value), freeze_at("a schema", q.response_schema))
-        for q in task.questions
-    ]
-    return records.Asked(FORMAT, task.index, questions)
+    def stored(question: Interrupt) -> Question:
+        value, schema = freeze_at("a question", [question.value, question.response_schema])
+        due = None if question.deadline is None else question.deadline.timestamp()
+        return Question(question.id, value, schema, due)
+
+    return records.Asked(FORMAT, task.index, list(map(stored, task.questions)))
+
+
+def _interrupt(question: Question) -> Interrupt:
+    due = None if question.due is None else datetime.fromtimestamp(question.due, UTC)
+    schema = thaw(question.schema)
+    return Interrupt(thaw(question.value), question.id, response_schema=schema, deadline=due)
 
 
 def notes_about(plan: Plan, task: Task, state: State) -> Iterator[Note]:
@@ -175,6 +185,16 @@ class Pending:
         return [q for task in waiting for q in task.questions if q.id not in self.answers]
 
 
+def books(head: Head, with_notes: bool = True) -> dict[str, Tree]:
+    found = {key: head.tree[key] for key in records.BOOKS.intersection(head.tree)}
+    for note in head.notes if with_notes else ():
+        if isinstance(note, records.Booked):
+            found[note.book] = (
+                [*found.get(note.book, ()), *note.value] if note.appends else note.value
+            )
+    return found
+
+
 def steered(head: Head) -> dict[str, Any]:
     """The values that `Command(update=...)` has set since the checkpoint."""
     notes = [note for note in head.notes if isinstance(note, records.Steered)]
@@ -196,7 +216,7 @@ def pending(head: Head, with_notes: bool = True) -> Pending:
             task.outcome, task.is_saved = outcome_of(note.result, head.tree), True
             if task.is_done and not task.outcome.is_handled:
                 task.error = task.stored_error = None
-        else:
+        elif not isinstance(note, records.Booked):
             _take_note(found.tasks[note.task], note)
     return found
 
@@ -206,7 +226,7 @@ def add_tasks(tasks: list[Task], head: Head, targets: Sequence[Target]) -> None:
         task = Task(target if isinstance(target, str) else target.node, len(tasks))
         task.is_new = False
         if not isinstance(target, str):
-            task.id = target.id
+            task.id, task.first_name = target.id, target.first_name
             if isinstance(send := destination(target, head.tree), Send):
                 task.send, task.planned = send, target
         tasks.append(task)
@@ -218,14 +238,12 @@ def _take_note(task: Task, note: records.Failed | records.Asked | records.Called
         task.calls[note.key] = note.value
     elif isinstance(note, records.Asked):
         task.is_paused = True
-        task.questions = [
-            Interrupt(thaw(q.value), q.id, response_schema=thaw(q.schema)) for q in note.questions
-        ]
+        task.questions = list(map(_interrupt, note.questions))
         if not task.is_handling:
             task.error = task.stored_error = None
     else:
         task.stored_error = note.error
         if not task.is_handling or note.handling:
-            task.error, task.is_handling = _error_of(note), note.handling
+            task.error, task.is_handling = error_of(note), note.handling
         if not note.keeps_result:
             task.outcome, task.is_saved = None, False

@@ -36,6 +36,7 @@ class Outcome(Struct, eq=False):
     """It comes from the node's error handler, so the node's edges are not followed."""
     whole: Sequence[str] = ()
     """Fields that it returned whole, of which `writes` has only the new part."""
+    marks: Mapping[str, list[Tree]] = NOTHING
 
     @classmethod
     def of(cls, writes: list[Write]) -> Outcome:
@@ -57,6 +58,8 @@ class Task(Struct, eq=False):
     stored_error: str | None = None
     questions: Sequence[Interrupt] = ()
     calls: dict[str, Tree] | None = None
+    first_name: str = ""
+    """Set if its node has been renamed. Its subgraph is stored under the old name."""
     ran_as: str = ""
     """The name of the error handler, if that ran in its place."""
     is_paused: bool = False

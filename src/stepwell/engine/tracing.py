@@ -8,7 +8,6 @@ from __future__ import annotations
 import inspect
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler, CallbackManager
@@ -44,11 +43,13 @@ class _Notify(Effect):
 
 
 class Span:
-    def __init__(self, manager: Any, process: Callable[[Any], Any] | None, streams: bool) -> None:
-        self.manager, self.process, self.streams = manager, process, streams
+    def __init__(
+        self, run: Run, manager: Any, process: Callable[[Any], Any] | None, streams: bool
+    ) -> None:
+        self.run, self.manager, self.process, self.streams = run, manager, process, streams
 
     def end(self, output: Any) -> Effect:
-        output = self.process(output) if self.process else output
+        output = _masked(self.run, self.process(output) if self.process else output)
         for handler in self.manager.handlers if self.streams else ():
             if isinstance(handler, _StreamingCallbackHandler):
                 list(handler.tap_output_iter(self.manager.run_id, iter([output])))
@@ -56,6 +57,10 @@ class Span:
 
     def fail(self, error: BaseException) -> Effect:
         return _Notify(lambda _: self.manager.on_chain_error(error))
+
+
+def _masked(run: Run, value: Any) -> Any:
+    return value if run.mask is None else run.mask.value(value)
 
 
 def _manager(managers: Any, config: Mapping[str, Any], tags: Sequence[str] = ()) -> Any:
@@ -90,9 +95,9 @@ class Watchers:
             callbacks = yield _Notify(lambda managers: _manager(managers, config))
             run.settings.config = {**run.settings.config, "callbacks": callbacks}
             return None
-        manager = yield _start(config, config.get("run_name") or run.plan.name, given)
+        manager = yield _start(config, config.get("run_name") or run.plan.name, _masked(run, given))
         run.settings.config = {**run.settings.config, "callbacks": manager.get_child()}
-        return Span(manager, None, streams=False)
+        return Span(run, manager, None, streams=False)
 
     def before(self, scope: Scope, given: Any) -> Machine[Span | None]:
         for sink in self.message_sinks:
@@ -102,10 +107,18 @@ class Watchers:
         policy = scope.node.trace
         shown = policy.process_inputs(given) if policy and policy.process_inputs else given
         manager = yield _start(
-            scope.config, scope.node.name, shown, [f"graph:step:{scope.run.step}"]
+            scope.config,
+            scope.node.name,
+            _masked(scope.run, shown),
+            [f"graph:step:{scope.run.step}"],
         )
         scope.callbacks = manager.get_child()
-        return Span(manager, policy.process_outputs if policy else None, scope.run.loop is not None)
+        return Span(
+            scope.run,
+            manager,
+            policy.process_outputs if policy else None,
+            scope.run.loop is not None,
+        )
 
     def after(self, scope: Scope, returned: Any) -> None:
         """Messages that a node returns go to the stream too, unless they have been there."""
@@ -115,7 +128,7 @@ class Watchers:
             for sink in self.message_sinks:
                 if events is not None and message.id not in sink.seen_messages:
                     sink.seen_messages.add(message.id)
-                    chunk = sink.shape("messages", events.ns, (clone(message), {**scope.metadata}))
+                    chunk = events.chunk(sink, "messages", (clone(message), {**scope.metadata}))
                     sink.put(chunk) if scope.parent else events.staged.append((sink, chunk))
 
     def call(self, scope: Scope, action: Action, argument: Any) -> Machine[Any]:
@@ -146,8 +159,11 @@ def _spanned(
     process: Callable[[Any], Any] | None = None,
     streams: bool = False,
 ) -> Machine[Any]:
-    manager = yield _start(scope.config, name, given, tags)
-    span, outer = Span(manager, process, streams and scope.run.loop is not None), scope.callbacks
+    manager = yield _start(scope.config, name, _masked(scope.run, given), tags)
+    span, outer = (
+        Span(scope.run, manager, process, streams and scope.run.loop is not None),
+        scope.callbacks,
+    )
     scope.callbacks = manager.get_child()
     try:
         result = yield from work
@@ -209,7 +225,7 @@ class _Feed(OwnHandler):
             if not sink.subgraphs or (mode == "messages" and type(scope) is not Scope):
                 return False
             ns = (*scope.ns.split("|"), *theirs.split("|")[:-1])
-        self.calls[run_id] = partial(sink.shape, mode, ns), about
+        self.calls[run_id] = lambda data: sink.shape(mode, ns, _masked(scope.run, data)), about
         return True
 
 

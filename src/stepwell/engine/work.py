@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from stepwell.effects import Machine
 from stepwell.engine import outcome as outcomes
@@ -70,6 +71,8 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
     tree = edited = None if state.tracker is None else state.tracker.tree
     span = returned = None
     try:
+        for control in run.controls:
+            control.attempt_started(scope)
         outcome = task.outcome
         if outcome is None:
             argument = _argument(scope)
@@ -99,14 +102,35 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
                 outcome.routes = yield from _route(scope, values)
             else:
                 outcome.routes = ()
+        if scope.marks:
+            outcome.marks = _joined(outcome.marks, scope.marks)
     except BaseException as error:
-        if start is not None:
-            _take_back(scope, start, tree, edited)
-        if span is not None:
-            yield span.fail(error)
-        raise
+        yield from _failed(scope, error, span, start, tree, edited)
+    for control in run.controls:
+        control.attempt_ended(scope, None)
     if span is not None:
         yield span.end(returned)
+
+
+def _joined(a: Mapping[str, list[Tree]], b: Mapping[str, list[Tree]]) -> dict[str, list[Tree]]:
+    return {kind: [*a.get(kind, ()), *b.get(kind, ())] for kind in {**a, **b}}
+
+
+def _failed(
+    scope: Scope, error: BaseException, span: Any, start: dict[str, Any] | None, *trees: Tree
+) -> Machine[NoReturn]:
+    run = scope.run
+    if start is not None:
+        _take_back(scope, start, *trees)
+    if scope.task.outcome is not None and scope.marked("edit"):
+        scope.task.outcome.marks = {"edit": scope.marked("edit")}
+    if run.mask is not None:
+        error = run.mask.error(error)
+    for control in run.controls:
+        control.attempt_ended(scope, error)
+    if span is not None:
+        yield span.fail(error)
+    raise error
 
 
 def _take_back(scope: Scope, values: dict[str, Any], tree: Tree, edited: Tree) -> None:
@@ -130,7 +154,8 @@ def _argument(scope: Scope) -> Any:
         return argument
     scope.timeout, is_private = node.timeout, False
     if not node.action.only_reads:
-        if not scope.is_alone and (state.tracker is not None or node.is_guarded):
+        shares_step = not scope.is_alone and (state.tracker is not None or node.is_guarded)
+        if shares_step or node.writes is not None:
             is_private = True
         else:
             state.is_exposed = True
@@ -140,12 +165,14 @@ def _argument(scope: Scope) -> Any:
 
 def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
     """Call the node, set the task's outcome, and return what the node returned."""
-    run, node, draft = scope.run, scope.node, scope.draft
-    plan, action = run.plan, node.action
+    action = scope.node.action
     try:
         if action.machine is None or scope.timeout is not None:
             returned = yield Call(scope, action, argument)
-            if type(returned) is not dict and (inner := plan.as_action(returned)) is not None:
+            if (
+                type(returned) is not dict
+                and (inner := scope.run.plan.as_action(returned)) is not None
+            ):
                 returned = yield Call(scope, inner, argument)
         else:
             returned = yield from action.machine(scope, argument)
@@ -154,9 +181,17 @@ def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
     else:
         if scope.children is not None:
             yield from scope.children.join(None)
+    _read(scope, returned)
+    return returned
+
+
+def _read(scope: Scope, returned: Any) -> None:
+    run, node, draft, plan = scope.run, scope.node, scope.draft, scope.run.plan
     if run.watchers is not None:
+        if run.mask is not None:
+            run.mask.learn_from(returned)
         run.watchers.after(scope, returned)
-    outcome = outcomes.read(plan, returned, node.name, action.is_graph)
+    outcome = outcomes.read(scope.plan or plan, returned, node.name, node.action.is_graph)
     if plan.reducers:
         for contribution in scope.contributions:
             contribution.replace_in(outcome, returned)
@@ -169,8 +204,9 @@ def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
         outcomes.keep_edits(plan, outcome, draft, assigned)
     if scope.failure is not None:
         outcome.is_handled = True
+    for control in run.controls:
+        control.node_returned(scope, outcome)
     scope.task.outcome = outcome
-    return returned
 
 
 def _unwound(scope: Scope, error: BaseException) -> Machine[Any]:
@@ -186,7 +222,8 @@ def _unwound(scope: Scope, error: BaseException) -> Machine[Any]:
 def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
     run = scope.run
     found: list[Destination] = []
-    for router in scope.node.routers:
+    node = scope.plan.nodes.get(scope.node.name, scope.node) if scope.plan else scope.node
+    for router in node.routers:
         action = router.action
         draft = Draft(run.plan, router.shape, values, run.stop - run.step, False)
         if not action.only_reads:
@@ -208,7 +245,7 @@ def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
 
 
 def _chosen(scope: Scope, router: Router, chosen: Any) -> list[Destination]:
-    plan, path_map = scope.run.plan, router.path_map
+    plan, path_map = scope.plan or scope.run.plan, router.path_map
     who = f"The router {router.action.name!r} after {scope.node.name!r}"
     choices = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
     for index, choice in enumerate(choices if path_map is not None else ()):

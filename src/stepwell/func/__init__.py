@@ -14,7 +14,8 @@ from stepwell.engine.plan import Action, Field, Node, Plan, Shape
 from stepwell.engine.policies import cache_namespace
 from stepwell.graph import actions
 from stepwell.graph.compiled import CompiledStateGraph
-from stepwell.graph.compiler import retries, sync_timeout
+from stepwell.graph.compiler import retries
+from stepwell.graph.mistakes import sync_timeout
 from stepwell.types import CachePolicy, Checkpointer, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:

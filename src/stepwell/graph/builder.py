@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from stepwell.constants import END, START
+from stepwell.controls.budget import Budget
+from stepwell.controls.upgrades import Migration
 from stepwell.engine.plan import Action, Field, Shape
 from stepwell.graph import actions
 from stepwell.graph.compiled import CompiledStateGraph, ContextT, InputT, OutputT, StateT
-from stepwell.graph.compiler import compile_plan, find_mistakes
+from stepwell.graph.compiler import Options, compile_plan
+from stepwell.graph.mistakes import find_mistakes
 from stepwell.graph.schema import read_schema
 from stepwell.types import All, CachePolicy, Checkpointer, RetryPolicy, TimeoutPolicy, TracePolicy
 
@@ -37,6 +41,9 @@ class NodeSpec:
     trace_policy: TracePolicy | None = None
     ends: tuple[str, ...] | dict[str, str] = ()
     """Where its commands may lead. Only pictures and checks use this."""
+    reads: Sequence[str] | None = None
+    writes: Sequence[str] | None = None
+    undo: Any = None
 
     @property
     def runnable(self) -> Any:
@@ -68,6 +75,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         self.edges: set[tuple[str, str]] = set()
         self.waiting_edges: set[tuple[tuple[str, ...], str]] = set()
         self.branches: defaultdict[str, dict[str, BranchSpec]] = defaultdict(dict)
+        self.factories: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {}
         self.defaults: dict[str, Any] = {}
         self.shapes: dict[Any, Shape] = {}
         self.fields: dict[str, Field] = {}
@@ -79,6 +87,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             shape, fields = read_schema(schema)
             for field in fields:
                 known = self.fields.setdefault(field.name, field)
+                known.is_secret = field.is_secret = known.is_secret or field.is_secret
                 if known.reducer is None and field.reducer is not None:
                     self.fields[field.name] = field
                 elif field.reducer is not None and not field.reduces_like(known):
@@ -103,8 +112,15 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         destinations: dict[str, str] | tuple[str, ...] | None = None,
         timeout: Timeout = None,
         trace_policy: TracePolicy | None = None,
+        reads: Sequence[str] | None = None,
+        writes: Sequence[str] | None = None,
+        undo: Callable[..., Any] | None = None,
     ) -> Self:
-        """Add a function, a runnable or a compiled graph, under its own name or a given one."""
+        """Add a function, a runnable or a compiled graph, under its own name or a given one.
+
+        The node sees only the fields in `reads`, and may change only those in `writes`. If the
+        run fails for good or is cancelled after the node has finished, `undo` is run as a node.
+        """
         if not isinstance(node, str):
             node, action = actions.name_of(node), node
         elif action is None:
@@ -134,8 +150,26 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             None if timeout is None else TimeoutPolicy.coerce(timeout),
             trace_policy,
             destinations or (() if returns is None else actions.command_targets(returns)),
+            reads,
+            writes,
+            undo,
         )
         return self
+
+    def add_factory(self, name: str, factory: Callable[..., Any], **options: Any) -> Self:
+        """Let a `GraphEdit` add nodes that `factory` makes. `options` are those of `add_node`."""
+        if options.get("input_schema") is not None:
+            self.add_schema(options["input_schema"])
+        self.factories[name] = factory, options
+        return self
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict | set):
+                setattr(twin, name, value.copy())
+        twin.branches.update({source: named.copy() for source, named in self.branches.items()})
+        return twin
 
     def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
         """With several start nodes, `end_key` runs once they all have."""
@@ -225,15 +259,28 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         interrupt_after: All | Sequence[str] | None = None,
         debug: bool = False,
         name: str | None = None,
+        validate: bool = False,
+        budget: Budget | None = None,
+        thread_budget: Budget | None = None,
+        version: int = 1,
+        migrations: Mapping[int, Migration] | None = None,
+        renamed: Mapping[str, str] | None = None,
     ) -> CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
-        """As a subgraph, `checkpointer` may be None (use the parent's, afresh for each call),
-        True (use the parent's, and keep state between calls) or False (store nothing)."""
+        """Check the graph, and return one that runs.
+
+        As a subgraph, `checkpointer` may be None (use the parent's, afresh for each call), True
+        (use the parent's, and keep state between calls) or False (store nothing). `validate` checks
+        every update against the state's annotations. `migrations[n]` turns the values of version
+        n into those of the next, and `renamed` gives the new names of nodes.
+        """
         pauses = [given or () for given in (interrupt_before, interrupt_after)]
-        self.validate([node for given in pauses if given != "*" for node in given])
+        options = Options(name or "LangGraph", validate, version, migrations or {}, renamed or {})
+        named = [node for given in pauses if given != "*" for node in given]
+        find_mistakes(self, named, options, (budget, thread_budget))
         graph: CompiledStateGraph[StateT, ContextT, InputT, OutputT] = CompiledStateGraph(
-            compile_plan(self, name or "LangGraph"), checkpointer, store, cache
+            compile_plan(self.copy(), options), checkpointer, store, cache
         )
-        graph.builder, graph.debug = self, debug
+        graph.debug, graph.budget, graph.thread_budget = debug, budget, thread_budget
         graph.interrupt_before_nodes, graph.interrupt_after_nodes = (
             given if given == "*" else list(given) for given in pauses
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
+import time
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import partial
@@ -15,6 +16,7 @@ from stepwell import effects
 from stepwell.checkpoint.address import Config, as_config
 from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.constants import INTERRUPT
+from stepwell.controls.budget import Budget
 from stepwell.effects import Machine
 from stepwell.engine.lifecycle import execute
 from stepwell.engine.plan import Action, Node, Plan
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
 
     from stepwell.cache.base import BaseCache
+    from stepwell.checkpoint.audit import AuditEntry
     from stepwell.graph.builder import StateGraph
     from stepwell.store.base import BaseStore
 
@@ -67,6 +70,9 @@ class RunOptions(EditOptions, total=False):
     interrupt_after: All | Sequence[str] | None
     durability: Durability | None
     control: RunControl | None
+    budget: Budget | None
+    """Limits from an input to the end of its work, in place of those given to `compile`."""
+    thread_budget: Budget | None
     subgraphs: bool
     debug: bool | None
     version: Literal["v1", "v2"]
@@ -75,7 +81,8 @@ class RunOptions(EditOptions, total=False):
 class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     """A graph that runs. It is also a LangChain runnable, with all of that interface's methods."""
 
-    builder: StateGraph[StateT, ContextT, InputT, OutputT]
+    budget: Budget | None = None
+    thread_budget: Budget | None = None
     config: Mapping[str, Any] | None = None
     stream_mode: StreamMode | Sequence[StreamMode] = "updates"
     interrupt_before_nodes: All | Sequence[str] = ()
@@ -107,6 +114,10 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     def name(self, name: str) -> None:
         self.plan = copy.copy(self.plan)
         self.plan.name = name
+
+    @property
+    def builder(self) -> StateGraph[StateT, ContextT, InputT, OutputT]:
+        return self.plan.builder  # type: ignore[no-any-return]
 
     @property
     def nodes(self) -> Mapping[str, Node]:
@@ -249,6 +260,40 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     ) -> RunnableConfig:
         return await effects.arun(threads.update(self, config, supersteps, options))
 
+    def cancel(self, config: Config, *, undo: bool = True, **options: Unpack[RunOptions]) -> Any:
+        """End a thread that is waiting or stopped: close its questions, and undo its work."""
+        return self.invoke(None, config, **launch.cancelling(self, undo, options))
+
+    async def acancel(
+        self, config: Config, *, undo: bool = True, **options: Unpack[RunOptions]
+    ) -> Any:
+        return await self.ainvoke(None, config, **launch.cancelling(self, undo, options))
+
+    def get_status(self, config: Config) -> str | None:
+        """One of `stepwell.checkpoint.listing.STATUSES`, or None if there is no such thread."""
+        found = threads.saver_of(self).thread(threads.thread_id(self, config))
+        return None if found is None else found.status
+
+    async def aget_status(self, config: Config) -> str | None:
+        return await threads.saver_of(self).off_loop(partial(self.get_status, config))
+
+    def get_audit_trail(self, config: Config) -> list[AuditEntry]:
+        """Who did what, when and why, for every step of a thread and its subgraphs."""
+        from stepwell.checkpoint.audit import audit
+
+        return audit(threads.saver_of(self), threads.thread_id(self, config))
+
+    async def aget_audit_trail(self, config: Config) -> list[AuditEntry]:
+        return await threads.saver_of(self).off_loop(partial(self.get_audit_trail, config))
+
+    def due_threads(self, limit: int = 100) -> list[str]:
+        """This graph's threads with a question past its deadline. Resume each with `None`."""
+        found = threads.saver_of(self).threads(graph=self.name, due_before=time.time(), limit=limit)
+        return [thread.thread_id for thread in found]
+
+    async def adue_threads(self, limit: int = 100) -> list[str]:
+        return await threads.saver_of(self).off_loop(partial(self.due_threads, limit))
+
     def get_subgraphs(
         self, *, namespace: str | None = None, recurse: bool = False
     ) -> Iterator[tuple[str, AnyGraph]]:
@@ -293,7 +338,7 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
 
     def __getattr__(self, name: str) -> Any:
         """The rest of LangChain's interface (`batch`, `astream_events`, `get_graph`, ...)."""
-        if name == "builder" or (name.startswith("_") and name != "_repr_mimebundle_"):
+        if name == "plan" or (name.startswith("_") and name != "_repr_mimebundle_"):
             raise AttributeError(name)
         return getattr(self._as_runnable(), name)
 

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from stepwell.constants import END, START
-from stepwell.engine.outcome import suggest
+from stepwell.controls import undo
+from stepwell.controls.contracts import CONTRACTS
+from stepwell.controls.upgrades import Migration, Upgrade
+from stepwell.engine.control import Control
 from stepwell.engine.plan import ROOT, Action, Join, Node, Plan, Router, Shape
 from stepwell.errors import InvalidGraphError
-from stepwell.graph import actions
-from stepwell.graph.schema import data_classes
+from stepwell.graph import actions, editing
+from stepwell.graph.schema import data_classes, field_checker
+from stepwell.journal.codec import Tree
 from stepwell.types import RetryPolicy
 
 if TYPE_CHECKING:
@@ -21,72 +28,102 @@ if TYPE_CHECKING:
     Builder = StateGraph[Any, Any, Any, Any]
 
 
-def find_mistakes(graph: Builder, pauses: Sequence[str]) -> None:
-    if problems := list(_mistakes(graph, pauses)):
-        raise InvalidGraphError(problems)
-
-
-def _mistakes(graph: Builder, pauses: Sequence[str]) -> Iterator[str]:
-    nodes = graph.nodes
-
-    def fix(name: object) -> str:
-        return suggest(name, nodes, f"Add it with add_node({name!r}, ...).")
-
-    joined = [(source, end) for sources, end in graph.waiting_edges for source in sources]
-    edges = [*graph.edges, *joined]
-    sources = {source for source, _ in edges} | {name for name, b in graph.branches.items() if b}
-    if START not in sources:
-        yield (
-            "Graph must have an entrypoint: add at least one edge from START to another node, "
-            "with add_edge(START, ...)."
-        )
-    for name in sorted(sources - nodes.keys() - {START}, key=str):
-        yield f"Found edge starting at unknown node {name!r}. {fix(name)}"
-    for name in sorted({end for _, end in edges} - nodes.keys() - {END}, key=str):
-        yield f"Found edge ending at unknown node `{name}`. {fix(name)}"
-    routers = [
-        (source, *pair) for source, named in graph.branches.items() for pair in named.items()
-    ]
-    for source, router, branch in routers:
-        for end in (branch.ends or {}).values():
-            if end not in nodes and end != END:
-                yield f"At {source!r}, branch {router!r} found unknown target {end!r}. {fix(end)}"
-    default_timeout = graph.defaults.get("timeout")
-    for name, spec in nodes.items():
-        for end in spec.ends:
-            if end not in nodes and end != END:
-                yield f"Found edge ending at unknown node `{end}`, from {name!r}. {fix(end)}"
-        if (spec.timeout or default_timeout) and spec.action.coroutine is None:
-            yield sync_timeout(name)
-    for name in pauses:
-        if name not in nodes:
-            yield f"Interrupt node `{name}` not found. {fix(name)}"
-
-
-def sync_timeout(name: str) -> str:
-    return (
-        "Node timeouts are only supported for async nodes because sync Python execution cannot be "
-        f"safely cancelled in-process. Node {name!r} is sync: make it async, or drop the timeout."
-    )
+@dataclass(frozen=True)
+class Options:
+    name: str
+    validate: bool
+    version: int
+    migrations: Mapping[int, Migration]
+    renamed: Mapping[str, str]
 
 
 def retries(given: Any) -> tuple[RetryPolicy, ...]:
     return (given,) if isinstance(given, RetryPolicy) else tuple(given or ())
 
 
-def compile_plan(graph: Builder, name: str) -> Plan:
-    for handler in (
-        graph.defaults.get("error_handler"),
-        *(s.error_handler for s in graph.nodes.values()),
-    ):
-        if handler is not None and (schema := actions.hints_of(handler)[0]):
-            graph.add_schema(schema)
-    # The builder may get more fields later, which changes what a shape covers.
-    shapes = {schema: replace(shape) for schema, shape in graph.shapes.items()}
-    state = shapes[graph.state_schema]
-    nodes = {START: Node(START, Action(START, None), state, -1)}
-    for position, (node_name, spec) in enumerate(graph.nodes.items()):
-        nodes[node_name] = _node(graph, shapes, node_name, spec, position)
+def compile_plan(graph: Builder, options: Options) -> Plan:
+    """`graph` becomes the plan's own."""
+    for spec in graph.nodes.values():
+        for function in (spec.error_handler or graph.defaults.get("error_handler"), spec.undo):
+            if function is not None and (schema := actions.hints_of(function)[0]):
+                graph.add_schema(schema)
+    _register_classes(graph)
+    shapes = _Shapes(graph)
+    state = replace(graph.shapes[graph.state_schema])
+    if options.validate and state.check is None:
+        state.check = field_checker(graph.shapes.values(), graph.fields)
+    given, output = (
+        state if schema is graph.state_schema else graph.shapes[schema]
+        for schema in (graph.input_schema, graph.output_schema)
+    )
+    nodes, joins = _nodes_and_joins(graph, shapes)
+    plan = Plan(
+        options.name,
+        graph.fields,
+        nodes,
+        state,
+        given,
+        output,
+        actions.returned_action,
+        START,
+        joins,
+    )
+    plan.ignored = frozenset(key for shape in graph.shapes.values() for key in shape.managed)
+    plan.only_field = ROOT if state.is_root else None
+    plan.context_schema, plan.builder = graph.context_schema, graph
+    plan.controls = _controls(graph)
+    if options.version != 1 or options.renamed:
+        plan.controls += (Upgrade(options.version, options.migrations, options.renamed),)
+
+    @lru_cache(maxsize=64)
+    def edited(entries: bytes) -> Plan:
+        twin = editing.with_edits(graph, msgspec.json.decode(entries))
+        if twin.fields.keys() != graph.fields.keys():
+            raise InvalidGraphError(["A node made at run time cannot add fields to the state."])
+        nodes, joins = _nodes_and_joins(twin, shapes)
+        return replace(
+            plan, nodes=nodes, joins=joins, builder=twin, controls=_controls(twin), subgraphs={}
+        )
+
+    def with_edits(entries: Sequence[Tree]) -> Plan:
+        return edited(msgspec.json.encode(entries)) if entries else plan
+
+    plan.with_edits = with_edits
+    return plan
+
+
+def _controls(graph: Builder) -> tuple[Control, ...]:
+    specs = graph.nodes.values()
+    has_contracts = any(spec.writes is not None for spec in specs)
+    has_undo = any(spec.undo is not None for spec in specs)
+    return (CONTRACTS,) * has_contracts + (undo.UNDOING,) * has_undo
+
+
+class _Shapes:
+    """What each function is given: its schema, less what its node does not read."""
+
+    def __init__(self, graph: Builder) -> None:
+        self._graph = graph
+        self._secrets = frozenset(name for name, field in graph.fields.items() if field.is_secret)
+        self._made: dict[Any, Shape] = {}
+
+    def of(self, schema: Any, reads: Sequence[str] | None, only: bool = True) -> Shape:
+        """Without `only`, `reads` just says which secrets may be seen."""
+        key = schema if reads is None else (schema, frozenset(reads), only)
+        if key not in self._made:
+            shape = self._graph.add_schema(schema)
+            closed = shape.names if only and reads is not None else self._secrets
+            hidden = frozenset(closed).intersection(shape.names).difference(reads or ())
+            is_plain = not (shape.build or shape.managed or shape.is_root or hidden)
+            is_everything = is_plain and self._graph.fields.keys() == set(shape.names)
+            self._made[key] = replace(shape, hidden=hidden, is_everything=is_everything)
+        return self._made[key]
+
+
+def _nodes_and_joins(graph: Builder, shapes: _Shapes) -> tuple[dict[str, Node], dict[str, Join]]:
+    nodes = {START: Node(START, Action(START, None), shapes.of(graph.state_schema, None), -1)}
+    for position, (name, spec) in enumerate(graph.nodes.items()):
+        nodes[name] = _node(graph, shapes, name, spec, position)
     successors = defaultdict(list)
     for source, end in graph.edges:
         if end != END:
@@ -95,8 +132,9 @@ def compile_plan(graph: Builder, name: str) -> Plan:
         nodes[source].successors = tuple(ends)
     direct = {END: (), **{name: (name,) for name in graph.nodes}} if graph.branches else {}
     for source, branches in graph.branches.items():
+        reads = graph.nodes[source].reads if source in graph.nodes else None
         for branch in branches.values():
-            shape = shapes.get(branch.input_schema, nodes[source].shape)
+            shape = shapes.of(branch.input_schema or nodes[source].shape.cls, reads, only=False)
             shortcuts = {k: direct[to] for k, to in branch.ends.items()} if branch.ends else direct
             nodes[source].routers += (Router(branch.action, shape, branch.ends, shortcuts),)
     joins = {}
@@ -108,29 +146,21 @@ def compile_plan(graph: Builder, name: str) -> Plan:
             target.triggers += (join.name,)
             for source in join.sources:
                 nodes[source].joins += (join,)
-    _register_classes(graph)
-    return Plan(
-        name,
-        dict(graph.fields),
-        nodes,
-        state,
-        shapes[graph.input_schema],
-        shapes[graph.output_schema],
-        actions.returned_action,
-        START,
-        joins,
-        frozenset(key for shape in graph.shapes.values() for key in shape.managed),
-        ROOT if state.is_root else None,
-        context_schema=graph.context_schema,
-    )
+    return nodes, joins
 
 
-def _node(
-    graph: Builder, shapes: dict[Any, Shape], name: str, spec: NodeSpec, position: int
-) -> Node:
-    node = Node(name, spec.action, shapes[spec.input_schema], position)
+def _node(graph: Builder, shapes: _Shapes, name: str, spec: NodeSpec, position: int) -> Node:
+    def companion(label: str, function: Any, policies: tuple[RetryPolicy, ...]) -> Node:
+        shape = shapes.of(
+            actions.hints_of(function)[0] or spec.input_schema, spec.reads, only=False
+        )
+        return Node(label, actions.to_action(function, label), shape, retries=policies)
+
+    node = Node(name, spec.action, shapes.of(spec.input_schema, spec.reads), position)
     node.is_deferred, node.metadata, node.trace = spec.defer, spec.metadata, spec.trace_policy
     node.triggers = (f"branch:to:{name}",)
+    if spec.writes is not None:
+        node.writes = frozenset(spec.writes)
     defaults = graph.defaults
     if defaults or spec.retry_policy or spec.cache_policy or spec.timeout or spec.error_handler:
         node.retries = retries(spec.retry_policy or defaults.get("retry_policy"))
@@ -140,10 +170,10 @@ def _node(
             label = (
                 f"__error_handler__{name}" if spec.error_handler else "__default_error_handler__"
             )
-            shape = shapes[actions.hints_of(handler)[0] or spec.input_schema]
-            node.handler = Node(label, actions.to_action(handler, label), shape)
-            node.handler.retries = retries(defaults.get("retry_policy"))
-            node.handler.timeout = defaults.get("timeout")
+            node.handler = companion(label, handler, retries(defaults.get("retry_policy")))
+            node.handler.timeout, node.handler.writes = defaults.get("timeout"), node.writes
+    if spec.undo is not None:
+        node.undo = companion(f"undo {name}", spec.undo, (*node.retries, *undo.DEFAULT_RETRIES))
     return node
 
 

@@ -11,8 +11,13 @@ from typing import TYPE_CHECKING, Any, get_args
 from stepwell.checkpoint.address import Config, as_config
 from stepwell.config import ambient_config
 from stepwell.constants import INTERRUPT
+from stepwell.controls import telemetry
+from stepwell.controls.budget import Meter
+from stepwell.controls.secrets import Mask
+from stepwell.controls.undo import Cancel
 from stepwell.current import CURRENT
 from stepwell.engine import nested
+from stepwell.engine.control import engage
 from stepwell.engine.events import Events
 from stepwell.engine.outcome import suggest
 from stepwell.engine.plan import Plan, Shape
@@ -28,6 +33,7 @@ if TYPE_CHECKING:
 
 _MODES = frozenset(get_args(StreamMode))
 _LIVE_MODES = frozenset({"custom", "messages", "tools"})
+_CONTROL_OPTIONS = frozenset({"budget", "thread_budget", "cancel"})
 _ADDRESS_KEYS = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
 _TRACING = any(
     os.environ.get(f"{prefix}_TRACING{suffix}", "").lower() == "true"
@@ -62,6 +68,12 @@ def prepare(
         run.single_key, run.output_keys = (keys, [keys]) if isinstance(keys, str) else (None, keys)
     if scope is not None:
         nested.attach(run, scope, given)
+    if graph.plan.secrets:
+        _hide_secrets(run)
+    if graph.budget or graph.thread_budget or not options.keys().isdisjoint(_CONTROL_OPTIONS):
+        _add_controls(run, graph, options)
+    if scope is None:
+        telemetry.observe(run)
     above = scope.run.events if scope is not None else None
     if graph.debug or options.get("debug") or options.get("print_mode"):
         sinks = [*sinks, _printer(options)]
@@ -79,7 +91,41 @@ def prepare_edit(
     settings = Settings()
     settings.config, settings.saver, settings.store = config, saver, top.store
     _take_options(settings, plan, options)
-    return Run.of(plan, settings)
+    run = Run.of(plan, settings)
+    if plan.secrets:
+        _hide_secrets(run)
+    return run
+
+
+def cancelling(graph: AnyGraph, undoes: bool, options: Mapping[str, Any]) -> Any:
+    if not graph.checkpointer:
+        raise ValueError("No checkpointer set, so there is no thread to cancel.")
+    return {**options, "cancel": Cancel(undoes)}
+
+
+def _hide_secrets(run: Run) -> None:
+    mask = run.mask or Mask()
+    assert isinstance(mask, Mask)
+    mask.names |= run.plan.secrets
+    run.mask = mask
+    engage(run, mask)
+
+
+def _add_controls(run: Run, graph: AnyGraph, options: Mapping[str, Any]) -> None:
+    if "cancel" in options:
+        engage(run, options["cancel"])
+    spans = {"run": "budget", "thread": "thread_budget"}
+    given = {span: options.get(name) or getattr(graph, name) for span, name in spans.items()}
+    if budgets := {span: budget for span, budget in given.items() if budget is not None}:
+        from stepwell.controls.usage import Usage
+
+        for budget in budgets.values():
+            if budget.then is not None and budget.then not in run.plan.targets:
+                raise ValueError(f"A budget goes on to {budget.then!r}, which is not a node.")
+        engage(run, meter := Meter(run, budgets))
+        config = run.settings.config
+        callbacks = join_callbacks(config.get("callbacks"), [Usage(meter)])
+        run.settings.config = {**config, "callbacks": callbacks}
 
 
 def _calling_scope(graph: AnyGraph, passed: Mapping[str, Any]) -> Scope | None:

@@ -10,6 +10,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from stepwell.engine.adapters import adapter
 from stepwell.graph import described
 from stepwell.graph.compiled import CompiledStateGraph
+from stepwell.graph.threads import as_edited
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -48,7 +49,7 @@ class GraphRunnable(Runnable[Any, Any]):
         """The nodes and edges, to draw. `xray` opens subgraphs: all, or so many levels."""
         from stepwell.graph.drawing.outline import outline
 
-        return outline(self.graph, xray)
+        return outline(as_edited(self.graph, config), xray)
 
     async def aget_graph(
         self, config: RunnableConfig | None = None, *, xray: int | bool = False

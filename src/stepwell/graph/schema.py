@@ -8,12 +8,14 @@ import dataclasses
 import operator
 import sys
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Annotated, Any
 
 from stepwell.channels import DeltaChannel, EphemeralValue, UntrackedValue
+from stepwell.controls.secrets import Secret
 from stepwell.engine.plan import ROOT, Field, Shape
+from stepwell.errors import InvalidUpdateError
 from stepwell.journal.structure import is_model, is_record
 from stepwell.managed import Managed
 
@@ -97,7 +99,9 @@ def _field(name: str, hint: Any, default: Callable[[], Any] | None) -> Field:
     field = Field(name)
     for mark in marks:
         cls = typing.get_origin(mark) or (mark if isinstance(mark, type) else type(mark))
-        if cls in (UntrackedValue, EphemeralValue):
+        if cls is Secret:
+            field.is_secret = True
+        elif cls in (UntrackedValue, EphemeralValue):
             field.is_untracked, field.is_ephemeral = cls is UntrackedValue, cls is EphemeralValue
             field.is_guarded = getattr(mark, "guard", True)
         elif isinstance(mark, DeltaChannel):
@@ -191,6 +195,33 @@ def _check(cls: Any, names: tuple[str, ...], values: dict[str, Any]) -> None:
     except sys.modules["pydantic_core"].ValidationError as error:
         if any(one["type"] != "missing" or len(one["loc"]) > 1 for one in error.errors()):
             raise
+
+
+def field_checker(
+    shapes: Iterable[Shape], fields: Mapping[str, Field]
+) -> Callable[[dict[str, Any]], None]:
+    """Checks values against the annotations of TypedDicts and dataclasses. Nothing is converted."""
+    from stepwell.engine.adapters import checker
+
+    hints: dict[str, Any] = {}
+    for shape in shapes:
+        declared = (
+            {ROOT: shape.cls}
+            if shape.is_root
+            else _hints(typing.get_origin(shape.cls) or shape.cls)
+        )
+        hints = {name: declared[name] for name in shape.names} | hints
+    # Messages have been through their reducer, which is check enough.
+    checks = {n: checker(*_unwrapped(hint)) for n, hint in hints.items() if not fields[n].coerce}
+
+    def check(values: dict[str, Any]) -> None:
+        for name in checks.keys() & values.keys():
+            if (problem := checks[name](values[name])) is not None:
+                raise InvalidUpdateError(
+                    f"The field {name!r} does not fit its annotation: {problem}."
+                )
+
+    return check
 
 
 def _construct(cls: Any, late: list[str], values: dict[str, Any]) -> Any:

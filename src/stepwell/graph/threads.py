@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 from stepwell.checkpoint.address import Address, Config, as_config
 from stepwell.checkpoint.base import BaseCheckpointSaver
+from stepwell.controls.edits import edited
+from stepwell.controls.upgrades import Upgrade
 from stepwell.effects import Machine
 from stepwell.engine.edit import edit
 from stepwell.engine.settings import merge_configs
 from stepwell.engine.snapshot import snapshot
+from stepwell.engine.task import NOTHING, Task
 from stepwell.graph import launch
 from stepwell.graph.subgraphs import subgraph_of
+from stepwell.journal.records import EDITS
 from stepwell.types import StateSnapshot, StateUpdate
 
 if TYPE_CHECKING:
@@ -30,12 +34,27 @@ def saver_of(graph: AnyGraph) -> BaseCheckpointSaver:
     return graph.checkpointer
 
 
+def thread_id(graph: AnyGraph, config: Config) -> str:
+    return Address.of(merge_configs(graph.config, as_config(config))).thread_id
+
+
+def as_edited(graph: AnyGraph, config: Config | None) -> AnyGraph:
+    """The graph with the nodes and edges that a thread has added to it, if the config names one."""
+    saver, given = graph.checkpointer, as_config(config).get("configurable", {})
+    if not isinstance(saver, BaseCheckpointSaver) or "thread_id" not in given:
+        return graph
+    head = saver.load(Address.of(config))
+    edits = head and head.tree.get(EDITS)
+    return graph.copy({"plan": edited(graph.plan, edits)}) if edits else graph
+
+
 def _locate(graph: AnyGraph, config: Config) -> tuple[AnyGraph, Address]:
     """The subgraph that a config's namespace belongs to, and where that subgraph stores."""
     at = Address.of(merge_configs(graph.config, as_config(config)))
     names = [part.partition(":")[0] for part in at.ns.split("|") if part]
     for name in names:
-        inner = subgraph_of(graph, name)
+        renames = (c.renamed for c in graph.plan.controls if isinstance(c, Upgrade))
+        inner = subgraph_of(graph, next(renames, NOTHING).get(name, name))
         if inner is None and not name.replace(".", "").isdigit():
             raise ValueError(f"Subgraph {'|'.join(names)} not found")
         graph = inner or graph
@@ -54,11 +73,11 @@ def state(graph: AnyGraph, config: Config, subgraphs: bool) -> StateSnapshot:
 
 
 def _task_state(
-    top: AnyGraph, graph: AnyGraph, at: Address, opens: bool, node: str, task_id: str
+    top: AnyGraph, graph: AnyGraph, at: Address, opens: bool, task: Task, task_id: str
 ) -> Any:
-    if subgraph_of(graph, node) is None:
+    if subgraph_of(graph, task.name) is None:
         return None
-    ns = f"{at.ns}|{node}:{task_id}".lstrip("|")
+    ns = f"{at.ns}|{task.first_name or task.name}:{task_id}".lstrip("|")
     config = {"configurable": {"thread_id": at.thread_id, "checkpoint_ns": ns}}
     return state(top, config, subgraphs=True) if opens else config
 

@@ -52,7 +52,10 @@ def _subclasses(cls: type) -> Iterator[type]:
 
 def type_arguments(model: Any) -> list[Any]:
     """The arguments of a generic model such as `Page[int]`, which a new process may not have."""
-    return [_write_type(arg) for arg in model.__pydantic_generic_metadata__["args"]]
+    return [
+        _write_type(arg)
+        for arg in getattr(model, "__pydantic_generic_metadata__", {}).get("args", ())
+    ]
 
 
 def _write_type(hint: Any) -> Any:

@@ -18,8 +18,17 @@ from stepwell.journal.codec import Tree
 FORMAT = 1
 MAX_RECORD_BYTES = 500_000_000
 
+# The books: what the engine keeps in a state beside its fields.
 GIVEN, LEDGER = "__given__", "__added__"
-"""Kept beside a subgraph's fields: what its parent gave it, and what it has added, by field."""
+"""What a subgraph was given by its parent, and what it has added, by field."""
+UNDO, ENDING = "__undo__", "__ending__"
+"""What there is to undo, and why it is being undone."""
+SPENT, VERSION, EDITS = "__spent__", "__version__", "__edits__"
+BOOKS = frozenset({GIVEN, LEDGER, UNDO, ENDING, SPENT, VERSION, EDITS})
+
+MASK = "***"
+EXPIRED = {"$": "expired"}
+"""Stands as the answer to a question whose deadline has passed."""
 
 
 class _Part(Struct, omit_defaults=True, gc=False):
@@ -45,6 +54,8 @@ class Planned(_Part):
     timeout: Tree = None
     id: str = ""
     """Set if the task was first planned at another checkpoint."""
+    first_name: str = ""
+    """Set if its node has been renamed since."""
 
 
 Target: TypeAlias = str | Planned
@@ -63,12 +74,15 @@ class Result(_Part):
     parent: list[Tree] = []
     handled: bool = False
     pauses: bool = False
+    marks: dict[str, list[Tree]] = {}
 
 
 class Question(_Part):
     id: str
     value: Tree
     schema: Tree = None
+    due: float | None = None
+    """Seconds since 1970."""
 
 
 class _Record(_Part, tag_field="type", tag=str.lower):
@@ -83,7 +97,7 @@ class Checkpoint(_Record):
     parent: str = ""
     base: int = 0
     """The record where folding starts: the nearest ancestor that holds the whole state."""
-    source: Literal["input", "loop", "update", "fork"] = "loop"
+    source: Literal["input", "loop", "update", "fork", "migration"] = "loop"
     nodes: list[str] = []
     changes: list[Any] = []
     next: list[Target] = []
@@ -101,6 +115,12 @@ class Checkpoint(_Record):
     """In a subgraph, the call that this run of it belongs to."""
     metadata: dict[str, Tree] = {}
     actor: str | None = None
+    began: int = 0
+    """When its step began, if that was not when its parent was made."""
+    marks: dict[str, list[Tree]] = {}
+    """What its step's tasks noted for the audit trail."""
+    secret: list[str] = []
+    """The fields that no tool may show."""
 
 
 class Finished(_Record):
@@ -134,6 +154,16 @@ class Answered(_Record):
     answers: dict[str, Tree]
     at: int
     actor: str | None = None
+    is_carried: bool = False
+    """It repeats answers that were given at an earlier checkpoint."""
+
+
+class Booked(_Record):
+    """A book has changed in the middle of a step."""
+
+    book: str
+    value: Tree
+    appends: bool = False
 
 
 class Reopened(_Record):
@@ -150,7 +180,7 @@ class Steered(_Record):
     actor: str | None = None
 
 
-Note: TypeAlias = Finished | Failed | Asked | Called | Answered | Reopened | Steered
+Note: TypeAlias = Finished | Failed | Asked | Called | Answered | Reopened | Steered | Booked
 Record: TypeAlias = Checkpoint | Note
 
 

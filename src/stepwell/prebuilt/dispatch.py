@@ -38,21 +38,11 @@ def within_node(scope: Scope, jobs: Sequence[Job], loop: Loop) -> Machine[list[A
     results: dict[int, Any] = {}
     while slots := [slot for slot in range(len(jobs)) if slot not in results]:
         keyed = [(jobs[n][1]["name"], _marking(jobs[n][0], marks[n]), jobs[n][1]) for n in slots]
-        if _can_share(scope, loop):
-            found = yield from calls.each(scope, keyed)
-        else:
-            alone = yield from _together([calls.each(scope, [one]) for one in keyed], 1, loop)
-            found = [result for (result,) in alone]
+        found = yield from calls.each(scope, keyed)
         for slot, (mark, result) in zip(slots, found, strict=True):
             if mark == marks[slot]:
                 results[slot] = result
     return [results[slot] for slot in range(len(jobs))]
-
-
-def _can_share(scope: Scope, loop: Loop) -> bool:
-    """The engine spreads calls over the run's own loop, which the caller must not be blocking."""
-    theirs = scope.run.loop
-    return theirs is loop or (loop is None and theirs is not asyncio._get_running_loop())
 
 
 def _marking(action: Action, mark: str) -> Action:
@@ -110,8 +100,8 @@ def _together(machines: list[Machine[Any]], limit: int | None, loop: Loop) -> Ma
         fan.add(map(settle, range(len(machines))))
         try:
             yield Wait(fan, to_the_end=True)
-        finally:
-            if not fan.is_idle:
-                yield Stop(fan)
+        except BaseException as cancel:
+            yield Stop(fan, cancel)
+            raise
     calls.raise_first([errors[slot] for slot in sorted(errors)])
     return results

@@ -78,7 +78,14 @@ def _around(node: Any) -> Any:
 class Inside(Scope):
     """The current scope while LangGraph runs: a moved program's tools call Stepwell's functions."""
 
-    def ask(self, value: Any, schema: Any) -> Any:
+    def ask(
+        self, value: Any, schema: Any, timeout: float | None = None, default: Any = None
+    ) -> Any:
+        if timeout is not None:
+            raise TypeError(
+                "A question asked inside a LangGraph graph cannot have a timeout. Ask it from a "
+                "Stepwell node."
+            )
         return their_types.interrupt(value, response_schema=schema)
 
     def write(self, chunk: Any) -> None:

@@ -1,0 +1,102 @@
+"""Nodes and edges that a node adds for its own thread. An edit is data in the thread's books."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from stepwell.engine.control import KEEPERS, Control, engage
+from stepwell.engine.plan import Plan
+from stepwell.engine.run import Run
+from stepwell.engine.scope import current_scope
+from stepwell.engine.task import Task
+from stepwell.errors import InvalidGraphError
+from stepwell.journal.codec import Tree, freeze_at
+from stepwell.journal.records import EDITS
+
+
+class GraphEdit:
+    """Changes to a graph, made in order. They last until the next input, or for good."""
+
+    def __init__(self, lasts: Literal["run", "thread"] = "thread") -> None:
+        if lasts not in ("run", "thread"):
+            raise ValueError(f"lasts must be 'run' or 'thread', not {lasts!r}.")
+        self.lasts = lasts
+        self.changes: list[dict[str, Any]] = []
+
+    def add_node(self, name: str, factory: str, /, **arguments: Any) -> Self:
+        """Add the node that a factory, registered with `add_factory`, makes from `arguments`."""
+        return self._with(add_node=name, factory=factory, arguments=arguments)
+
+    def add_edge(self, start: str | Sequence[str], end: str) -> Self:
+        return self._with(add_edge=start if isinstance(start, str) else list(start), end=end)
+
+    def remove_edge(self, start: str, end: str) -> Self:
+        return self._with(remove_edge=start, end=end)
+
+    def insert(self, name: str, between: tuple[str, str]) -> Self:
+        """Make the edge or the route from one node to another pass through the node `name`."""
+        return self._with(insert=name, between=list(between))
+
+    def _with(self, **change: Any) -> Self:
+        self.changes.append(change)
+        return self
+
+
+def edit_graph(edit: GraphEdit, *, needs_approval: bool = False) -> bool:
+    """Change the graph for this thread, from the end of this step. Say whether it was changed.
+
+    A mistake raises `InvalidGraphError`, as `compile()` would. With `needs_approval` the run first
+    pauses to ask, and only the answer `True` lets the edit through.
+    """
+    scope = current_scope("edit_graph").top
+    run = scope.run
+    entry = freeze_at("a graph edit", {"lasts": edit.lasts, "changes": edit.changes})
+    plan = edited(run.plan, [*run.state.books.get(EDITS, ()), *scope.marked("edit"), entry])
+    if needs_approval:
+        question = {"question": "Approve this change to the workflow?", "edit": edit.changes}
+        if current_scope("edit_graph").ask(question, bool) is not True:
+            return False
+    engage(run, _EDITING)
+    scope.plan = plan
+    scope.mark("edit", entry)
+    return True
+
+
+def edited(plan: Plan, entries: Sequence[Tree]) -> Plan:
+    if plan.with_edits is None:
+        raise InvalidGraphError(["Only a StateGraph can be edited, not an entrypoint."])
+    return plan.with_edits(entries)
+
+
+class _Editing(Control):
+    rank = -2
+
+    def loaded(self, run: Run) -> None:
+        self._take(run, run.state.books.get(EDITS, []))
+        for task in run.frontier.tasks:
+            if task.outcome is not None and task.outcome.marks.get("edit"):
+                # What it routes to must be known before its step ends.
+                run.replan(edited(run.plan, self._with_new(run, run.frontier.tasks)))
+
+    def new_input(self, run: Run, given: Any) -> None:
+        self._take(run, [e for e in run.state.books.get(EDITS, ()) if e["lasts"] == "thread"])
+
+    def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
+        if any(task.outcome and task.outcome.marks.get("edit") for task in tasks):
+            self._take(run, self._with_new(run, tasks))
+
+    def _with_new(self, run: Run, tasks: Sequence[Task]) -> list[Tree]:
+        entries = list(run.state.books.get(EDITS, ()))
+        for task in tasks:
+            made = task.outcome.marks.get("edit", ()) if task.outcome else ()
+            entries += [entry for entry in made if entry not in entries[-1:]]
+        return entries
+
+    def _take(self, run: Run, entries: list[Tree]) -> None:
+        if entries or run.state.books.get(EDITS):
+            run.replan(edited(run.plan, entries))
+            run.state.books[EDITS] = entries
+
+
+_EDITING = KEEPERS[EDITS] = KEEPERS["edit"] = _Editing()

@@ -1,0 +1,112 @@
+"""Fields whose values stay out of streams, traces and errors."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from stepwell.engine.control import Control
+from stepwell.engine.run import Run
+from stepwell.engine.scope import Scope
+from stepwell.engine.task import Outcome
+from stepwell.errors import InvalidUpdateError
+from stepwell.journal.records import MASK
+from stepwell.journal.structure import attributes, contents, is_record
+from stepwell.types import Command
+
+_SHORTEST = 4
+"""A shorter text would be found by chance in too much else."""
+
+
+class Secret:
+    """Marks a field, as in `Annotated[str, Secret]`. Only a node that `reads` it is given it."""
+
+
+class Mask(Control):
+    """Hides the secret fields of a run and its subgraphs: by name, and wherever their text is."""
+
+    is_inherited = True
+
+    def __init__(self) -> None:
+        self.names: frozenset[str] = frozenset()
+        self._texts: list[str] = []
+
+    def learn(self, values: Iterable[tuple[Any, Any]]) -> None:
+        found = {text for name, value in values if name in self.names for text in _texts(value)}
+        if not found.issubset(self._texts):
+            self._texts = sorted(found.union(self._texts), key=len, reverse=True)
+
+    def learn_from(self, given: Any) -> None:
+        given = given.update if isinstance(given, Command) else given
+        if isinstance(given, Mapping) or is_record(type(given)):
+            self.learn((given if isinstance(given, Mapping) else attributes(given)).items())
+
+    def loaded(self, run: Run) -> None:
+        self.learn(run.state.values.items())
+
+    def step_finished(self, run: Run, tasks: Any) -> None:
+        self.learn(run.state.values.items())
+
+    def node_returned(self, scope: Scope, outcome: Outcome) -> None:
+        self.learn([*outcome.writes, *outcome.edits.items()])
+
+    def value(self, value: Any) -> Any:
+        """A copy of `value` that is safe to show."""
+        if isinstance(value, str):
+            for text in self._texts:
+                value = value.replace(text, MASK) if text in value else value
+            return value
+        if isinstance(value, dict):
+            return {k: MASK if k in self.names else self.value(v) for k, v in value.items()}
+        if type(value) in (list, tuple, set):
+            is_write = type(value) is tuple and len(value) == 2 and type(value[0]) is str
+            if is_write and value[0] in self.names:
+                return value[0], MASK
+            return type(value)(map(self.value, value))
+        if isinstance(value, Command) and value.resumes:
+            # An answer may be about to become a secret field.
+            return replace(value, update=self.value(value.update), resume=MASK)
+        if is_record(type(value)):
+            twin = copy.copy(value)
+            for name, item in self.value(attributes(value)).items():
+                object.__setattr__(twin, name, item)
+            return twin
+        return MASK if type(value) is int and str(value) in self._texts else value
+
+    def error(self, error: BaseException) -> BaseException:
+        """`error` with the secrets taken out, or a stand-in if they cannot be."""
+        for link in ("__cause__", "__context__"):
+            if (earlier := getattr(error, link)) is not None:
+                hides_context = error.__suppress_context__
+                setattr(error, link, self.error(earlier))
+                error.__suppress_context__ = hides_context
+        if not isinstance(error, Exception):
+            return error
+        if type(error).__name__ == "ValidationError" and hasattr(error, "errors"):
+            # pydantic quotes the start and the end of a long input, which no search would find.
+            parts = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            stand_in: Exception = InvalidUpdateError(self.value("; ".join(parts)))
+        else:
+            if self._shows(f"{error} {error!r}"):
+                error.args = self.value(error.args)
+            if not self._shows(f"{error} {error!r}"):
+                return error
+            stand_in = RuntimeError(self.value(f"{type(error).__name__}: {error}"))
+        for name in vars(error).keys() & {"__notes__", "rejected_interrupt_id"}:
+            setattr(stand_in, name, getattr(error, name))
+        stand_in.__suppress_context__ = True
+        return stand_in.with_traceback(error.__traceback__)
+
+    def _shows(self, text: str) -> bool:
+        return any(secret in text for secret in self._texts)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if type(value) is int or isinstance(value, str):
+        if len(text := str(value)) >= _SHORTEST:
+            yield text
+    else:
+        for item in value.values() if isinstance(value, dict) else contents(value) or ():
+            yield from _texts(item)

@@ -1,0 +1,194 @@
+"""Undoing finished nodes when a run fails for good or is cancelled.
+
+When a node that has an undo function returns, at any depth, that is entered in the books of the
+top-level run. Undoing is then ordinary steps of that run, one for each entry, newest first. So it
+is retried, recorded and resumed as any other work is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from msgspec import convert, to_builtins
+
+from stepwell.engine import stored
+from stepwell.engine.control import KEEPERS, Control, divert, engage
+from stepwell.engine.discovery import graphs_in
+from stepwell.engine.draft import Draft
+from stepwell.engine.plan import Node, Plan
+from stepwell.engine.run import Run
+from stepwell.engine.scope import Scope
+from stepwell.engine.task import Destination, Outcome, Task
+from stepwell.errors import (
+    ConcurrencyError,
+    GraphBubbleUp,
+    GraphRecursionError,
+    InvalidRouteError,
+    StorageError,
+    is_invalid_resume,
+)
+from stepwell.journal.codec import freeze_at, thaw
+from stepwell.journal.records import ENDING, UNDO, Failed
+from stepwell.journal.structure import clone
+from stepwell.types import RetryPolicy, Send
+
+DEFAULT_RETRIES = (RetryPolicy(max_attempts=5, initial_interval=0.1, retry_on=Exception),)
+
+_NOT_FOR_GOOD = (GraphBubbleUp, GraphRecursionError, StorageError, ConcurrencyError)
+"""After these the run is meant to be resumed."""
+
+
+class _Undo(Control):
+    def node_returned(self, scope: Scope, outcome: Outcome) -> None:
+        run, undo = scope.run, scope.node.undo
+        if undo is None:
+            return
+        root, path = run.root, _path(scope)
+        engage(root, self)
+        if any(entry["id"] == scope.id for entry in root.state.books.get(UNDO, ())):
+            return
+        entry: dict[str, Any] = {"id": scope.id, "path": path}
+        if scope.task.send is not None:
+            entry["input"] = scope.task.send.arg
+        elif run is not root:
+            # The subgraph will be gone by then, so the state that its node left is kept.
+            entry["input"] = Draft(
+                run.plan, undo.shape, run.state.preview([outcome]), 0, False
+            ).view
+        if root.log is None:
+            entry = {**clone(entry), "node": undo}
+        else:
+            _undo_at(root.plan, path)
+            entry = freeze_at(f"the state for undoing {scope.node.name!r}", entry)
+        root.book(UNDO, [entry], appends=True)
+
+    def loaded(self, run: Run) -> None:
+        if run.state.books.get(ENDING):
+            _add_nodes(run)
+
+    def new_input(self, run: Run, given: Any) -> None:
+        books, head = run.state.books, run.log and run.log.head
+        if books.get(ENDING) and books.get(UNDO):
+            raise ConcurrencyError(
+                "This thread has not finished undoing its last run. Resume it with invoke(None, "
+                "config), or give up the rest with cancel(config, undo=False)."
+            )
+        if run.parent is None and (books.get(ENDING) or not (head and head.checkpoint.next)):
+            books.update({key: [] for key in (UNDO, ENDING) if key in books})
+
+    def recover(self, run: Run, error: Exception) -> bool:
+        books = run.state.books
+        if run.parent is not None or isinstance(error, _NOT_FOR_GOOD) or is_invalid_resume(error):
+            return False
+        if books.get(ENDING):
+            return self._give_up(run, error)
+        if not books.get(UNDO):
+            return False
+        run.failure = error
+        note = to_builtins(stored.failed(Task(""), error))
+        _begin(run, {"status": run.failed_as, "error": note}, f"undoing after {note['error']}")
+        return True
+
+    def _give_up(self, run: Run, error: Exception) -> bool:
+        if not run.state.books.get(UNDO):
+            return False
+        run.failed_as = "undo failed"
+        if (original := _original(run)) is None:
+            return False
+        original.add_note(
+            f"Undoing it has stopped at {run.frontier.tasks[0].name}: {error!r}. When the cause is "
+            "mended, go on with invoke(None, config)."
+        )
+        raise original from original.__cause__
+
+    def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
+        books = run.state.books
+        if run.parent is None and books.get(ENDING) and (outcome := tasks[0].outcome):
+            books[UNDO] = books[UNDO][:-1]
+            outcome.goto = _next(run)
+
+    def done(self, run: Run) -> None:
+        if ending := run.state.books.get(ENDING):
+            run.failed_as = run.done_as = ending["status"]
+            if (original := _original(run)) is not None:
+                raise original
+
+
+UNDOING = KEEPERS[UNDO] = KEEPERS[ENDING] = _Undo()
+
+
+class Cancel(Control):
+    """Ends a thread that is not finished."""
+
+    rank = 1
+
+    def __init__(self, undoes: bool) -> None:
+        self.undoes = undoes
+
+    def loaded(self, run: Run) -> None:
+        books = run.state.books
+        if not run.frontier.tasks or (books.get(ENDING) and self.undoes):
+            return
+        engage(run, UNDOING)
+        if not self.undoes:
+            books[UNDO] = []
+        _begin(run, {"status": "cancelled"}, "cancelled")
+
+
+def _begin(run: Run, ending: dict[str, Any], why: str) -> None:
+    run.state.books[ENDING] = ending
+    _add_nodes(run)
+    divert(run, _next(run), why)
+
+
+def _original(run: Run) -> BaseException | None:
+    note = run.state.books[ENDING].get("error")
+    return run.failure or (note and stored.error_of(convert(note, Failed)))
+
+
+def _name(entry: dict[str, Any]) -> str:
+    return f"undo {'/'.join(entry['path'])}"
+
+
+def _next(run: Run) -> list[Destination]:
+    entries = run.state.books.get(UNDO, [])[-1:]
+    if not entries or "input" not in entries[0]:
+        return [_name(entry) for entry in entries]
+    given = entries[0]["input"]
+    return [Send(_name(entries[0]), given if run.log is None else thaw(given))]
+
+
+def _add_nodes(run: Run) -> None:
+    entries, nodes = run.state.books.get(UNDO, []), {}
+    for entry in entries:
+        undo: Node = entry.get("node") or _undo_at(run.plan, entry["path"])
+        action = replace(undo.action, is_graph=len(entry["path"]) > 1)
+        nodes[_name(entry)] = replace(undo, name=_name(entry), action=action)
+    run.replan(replace(run.plan, nodes=run.plan.nodes | nodes))
+    run.stop = max(run.stop, run.step + len(entries) + 2)
+    run.settings.pause_before = run.settings.pause_after = ()
+
+
+def _path(scope: Scope | None) -> list[str]:
+    return [] if scope is None else [*_path(scope.run.parent), scope.task.name]
+
+
+def _undo_at(plan: Plan, path: list[str]) -> Node:
+    found = next(_undos(plan, path), None)
+    if found is None:
+        raise InvalidRouteError(
+            f"Cannot find the undo function of {'/'.join(path)!r} from the top-level graph. The "
+            "node must still have one, and a node that calls a subgraph must name it directly."
+        )
+    return found
+
+
+def _undos(plan: Plan, path: list[str]) -> Iterator[Node]:
+    node = plan.nodes.get(path[0])
+    if node is not None and len(path) > 1:
+        for graph in graphs_in(node.action.source):
+            yield from _undos(graph.plan, path[1:])
+    elif node is not None and node.undo is not None:
+        yield node.undo

@@ -1,0 +1,184 @@
+"""Who may read and write what: contracts, validation and secrets."""
+
+import dataclasses
+import operator
+import sqlite3
+import traceback
+from typing import Annotated, Literal, TypedDict
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from pydantic import BaseModel, Field
+
+from stepwell.checkpoint.memory import InMemorySaver
+from stepwell.controls import Secret
+from stepwell.errors import InvalidGraphError, InvalidUpdateError
+from stepwell.types import Command, interrupt
+from tests.engine.support import says, wired
+
+
+@pytest.mark.parametrize("saver", [None, InMemorySaver])
+@pytest.mark.parametrize(
+    "node",
+    [
+        lambda s: {"log": [1]},
+        lambda s: Command(update={"log": [1]}),
+        lambda s: s["log"].append(1),
+        lambda s: s["log"][0].update(k=1),
+        lambda s: s.update(log=[]),
+        wired(">i").compile(),
+    ],
+)
+def test_a_write_outside_the_contract_is_refused(call, saver, node):
+    app = wired(">a", a=(node, {"writes": ["x"]})).compile(saver and saver())
+    given = {"log": [{}], "x": 0}
+    with pytest.raises(InvalidUpdateError, match=r"'a' wrote 'log'.*writes=\['x'\]"):
+        call(app, "invoke", given, "t")
+    assert (app.get_state("t").values if saver else given) == {"log": [{}], "x": 0}
+
+
+@pytest.mark.parametrize(
+    "node", [lambda s: s, lambda s: {**s}, wired(">i", i=lambda s: None).compile()]
+)
+def test_handing_a_field_back_unchanged_is_no_write(node):
+    class State(TypedDict):
+        log: Annotated[list, operator.add]
+        x: int
+        rows: list
+
+    for saver in (None, InMemorySaver()):
+        app = wired(">a", State, a=(node, {"writes": []})).compile(saver)
+        assert app.invoke({"log": [1], "x": 1000, "rows": [[]]}, "t") == {
+            "log": [1],
+            "x": 1000,
+            "rows": [[]],
+        }
+
+
+class Model(BaseModel):
+    name: str
+    score: int = 0
+    pin: Annotated[str, Secret, Field(max_length=40)] = ""
+
+
+@dataclasses.dataclass
+class Data:
+    name: str
+    score: int = 0
+    pin: Annotated[str, Secret] = ""
+
+
+class Plain(TypedDict):
+    name: str
+    score: int
+    pin: Annotated[str, Secret]
+
+
+@pytest.mark.parametrize("schema", [Model, Data, Plain])
+@pytest.mark.parametrize(
+    ("reads", "visible"), [(None, {"name", "score"}), (["score"], {"score"}), (["pin"], {"pin"})]
+)
+def test_a_node_sees_only_what_it_reads_and_no_secret_unasked(schema, reads, visible):
+    seen = []
+
+    def node(state):
+        seen.append(set(state if isinstance(state, dict) else vars(state)))
+        return state
+
+    given = {"name": "n", "score": 1, "pin": "8642"}
+    assert wired(">a", schema, a=(node, {"reads": reads})).compile().invoke(given) == given
+    assert seen == [visible]
+
+
+def test_compile_finds_two_owners_in_one_step():
+    owns = (says("n"), {"writes": ["x", "log"]})
+    wired(">a >b a>c c>d", b=owns, d=owns).compile()
+    with pytest.raises(InvalidGraphError, match="'c' and 'd' run in parallel and both write 'x'"):
+        wired(">a >b a>c b>d", c=owns, d=owns).compile()
+    with pytest.raises(InvalidGraphError, match="Did you mean 'log'"):
+        wired(">a", a=(says("a"), {"reads": ["lgo"]})).compile()
+
+
+class Line(TypedDict):
+    qty: int
+
+
+class Order(TypedDict):
+    stage: Literal["new", "paid"]
+    lines: Annotated[list[Line], operator.add]
+    total: Annotated[float, Field(ge=0)]
+
+
+@pytest.mark.parametrize(
+    ("update", "cause"),
+    [
+        ({"stage": "lost"}, "'stage'"),
+        ({"lines": [{"qty": "2"}]}, r"'lines'.*\[0\]\['qty'\].*not str"),
+        ({"total": -1}, "'total'"),
+    ],
+)
+def test_validate_checks_updates_against_annotations(update, cause):
+    graph = wired(">a", Order, a=lambda s: update)
+    assert graph.compile().invoke({"total": 1})
+    app = graph.compile(InMemorySaver(), validate=True)
+    with pytest.raises(InvalidUpdateError, match=cause):
+        app.invoke({"total": 1}, "t")
+    assert app.get_state("t").values == {"lines": [], "total": 1}
+
+
+PIN = "6222020200112233"
+MODES = ["values", "updates", "tasks", "checkpoints", "debug", "custom"]
+
+
+class Recorder(BaseCallbackHandler):
+    def __init__(self):
+        self.heard = []
+        for name in ("on_chain_start", "on_chain_end", "on_chain_error"):
+            setattr(self, name, lambda *args, **_: self.heard.append(args))
+
+
+@pytest.mark.parametrize("schema", [Model, Plain])
+def test_a_secret_shows_nowhere(reopen, tmp_path, schema):
+    def pin_of(state):
+        return state["pin"] if isinstance(state, dict) else state.pin
+
+    def chatty(state, writer):
+        writer(f"checking {pin_of(state)}")
+        return {"pin": interrupt(f"Is {pin_of(state)} right?")}
+
+    def fails(state):
+        try:
+            int(pin_of(state) + "x")
+        except ValueError as error:
+            raise KeyError(pin_of(state)) from error
+
+    inner = wired(">i", schema, i=(chatty, {"reads": ["pin"]})).compile()
+    graph = wired(
+        ">a a>b", schema, a=(inner, {"reads": ["name", "pin"]}), b=(fails, {"reads": ["pin"]})
+    )
+    shown, config = [], {"configurable": {"thread_id": "t"}, "callbacks": [recorder := Recorder()]}
+    shown += graph.compile(reopen()).stream(
+        {"name": "n", "pin": PIN}, config, stream_mode=MODES, subgraphs=True
+    )
+    app = graph.compile(reopen())
+    with pytest.raises(KeyError) as raised:
+        shown += app.stream(Command(resume=PIN + "9"), config, stream_mode=MODES, subgraphs=True)
+    with sqlite3.connect(tmp_path / "s.db") as connection:
+        view = connection.execute("SELECT state FROM stepwell_checkpoints").fetchall()
+    trace = traceback.format_exception(raised.value)
+    for seen in (
+        shown,
+        recorder.heard,
+        trace,
+        view,
+        app.get_audit_trail("t"),
+        app.get_state("t").tasks,
+    ):
+        assert "***" in repr(seen) and PIN not in repr(seen)
+    assert app.get_state("t").values["pin"] == PIN + "9"
+
+
+def test_a_rejected_secret_is_not_quoted():
+    with pytest.raises(InvalidUpdateError, match="pin: String should have at most") as raised:
+        wired(">a", Model).compile().invoke({"name": "n", "pin": PIN * 9})
+    assert PIN[:8] not in "".join(traceback.format_exception(raised.value))
