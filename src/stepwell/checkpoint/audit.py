@@ -71,7 +71,7 @@ class AuditEntry:
 
 def audit(saver: BaseCheckpointSaver, thread_id: str) -> list[AuditEntry]:
     """Every step of a thread and its subgraphs, oldest first. Secret fields are masked."""
-    spaces = saver.backend.namespaces(thread_id)
+    spaces = saver.namespaces(thread_id)
     entries = [entry for ns in spaces for entry in _of_namespace(saver, thread_id, ns)]
     return sorted(entries, key=lambda entry: entry.checkpoint_id)
 

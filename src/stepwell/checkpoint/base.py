@@ -65,13 +65,28 @@ class BaseCheckpointSaver(Closing):
         return Io(function, self.backend.blocking)
 
     def _fetch(
-        self, thread_id: str, ns: str, low: int, high: int, limit: int, newest_first: bool
+        self,
+        thread_id: str,
+        ns: str,
+        low: int,
+        high: int,
+        limit: int,
+        newest_first: bool,
+        only_links: bool = False,
     ) -> builtins.list[Stored]:
-        rows = self.backend.read(thread_id, ns, low, high, limit, newest_first)
-        return [self.codec.stored(thread_id, row) for row in rows]
+        rows, stored = (
+            self.backend.read(thread_id, ns, low, high, limit, newest_first),
+            self.codec.stored,
+        )
+        return [stored(thread_id, row, only_links and row.is_checkpoint) for row in rows]
 
     def reader(self, thread_id: str, ns: str = "") -> Reader:
+        self.desk.collect(thread_id)
         return Reader(partial(self._fetch, thread_id), ns)
+
+    def namespaces(self, thread_id: str) -> builtins.list[str]:
+        self.desk.collect(thread_id)
+        return self.backend.namespaces(thread_id)
 
     def load(self, at: Address, thread: ThreadRow | None = None) -> Head | None:
         """The checkpoint that `at` names, or else the latest of its namespace."""
@@ -135,7 +150,7 @@ class BaseCheckpointSaver(Closing):
 
         def of_thread(at: Address) -> Iterator[CheckpointTuple]:
             is_named = given.get("checkpoint_ns") is not None
-            spaces = [at.ns] if is_named else self.backend.namespaces(at.thread_id)
+            spaces = [at.ns] if is_named else self.namespaces(at.thread_id)
             found = [of_namespace(at._replace(ns=ns)) for ns in spaces]
             return heapq.merge(*found, key=lambda t: t.checkpoint["id"], reverse=True)
 
@@ -188,6 +203,7 @@ class BaseCheckpointSaver(Closing):
     def copy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
         """Copy a thread with all its history and open questions to an id that is not in use."""
         source = checked_thread_id(source_thread_id)
+        self.desk.collect(source)
         thread = self.backend.thread(source)
         if thread is None:
             return
@@ -266,7 +282,7 @@ class BaseCheckpointSaver(Closing):
                 yield from ((ns, stored) for stored in page)
                 low = page[-1].seq + 1
 
-        spaces = map(of_namespace, self.backend.namespaces(thread_id))
+        spaces = map(of_namespace, self.namespaces(thread_id))
         return heapq.merge(*spaces, key=lambda found: found[1].seq)
 
     def rewrite(self, session: Session, records: Iterable[tuple[str, int, Record]]) -> None:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _claims = itertools.count()
+_names: dict[int, str] = {}
 
 
 @functools.cache
@@ -23,9 +24,9 @@ def _machine() -> str:
     return ".".join(parts)
 
 
-@functools.cache
 def _process(pid: int) -> str:
-    return f"{_machine()}/{pid}/{os.urandom(6).hex()}/"
+    # Two threads must agree on this, or each would take the other for an earlier, dead process.
+    return _names.get(pid) or _names.setdefault(pid, f"{_machine()}/{pid}/{os.urandom(6).hex()}/")
 
 
 def new_owner() -> str:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import time
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, structs, to_builtins
 
 from stepwell.checkpoint.address import checked_thread_id
+from stepwell.checkpoint.listing import Age, cutoff
 from stepwell.journal.records import Checkpoint, Record, Steered, Written, seq_of, task_id
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def prune(
     saver: BaseCheckpointSaver,
     thread_id: object,
     keep_last: int | None = None,
-    older_than: timedelta | float | datetime | None = None,
+    older_than: Age | None = None,
 ) -> int:
     """Drop the checkpoints that neither condition keeps, and say how many. The latest stays."""
     if keep_last is None and older_than is None:
@@ -44,7 +44,7 @@ def prune(
     with saver.holding(checked_thread_id(thread_id)) as session:
         spaces = _by_namespace(saver, session.thread_id)
         top = list(_checkpoints(spaces[""]).items())
-        since = _microseconds(older_than)
+        since = math.inf if older_than is None else cutoff(older_than) * 1e6
         old = [seq for seq, record in top[: -(keep_last or 1)] if record.at < since]
         if old:
             cut = next(seq for seq, _ in top if seq > old[-1])
@@ -54,12 +54,6 @@ def prune(
                 _stand_alone(saver, session.thread_id, ns, records, ids)
             saver.rewrite(session, ((n, *pair) for n, rs in kept.items() for pair in rs.items()))
         return sum(seq <= old[-1] for seq, _ in top) if old else 0
-
-
-def _microseconds(age: timedelta | float | datetime | None) -> float:
-    if age is None or isinstance(age, datetime):
-        return float("inf") if age is None else age.timestamp() * 1e6
-    return (time.time() - (age.total_seconds() if isinstance(age, timedelta) else age)) * 1e6
 
 
 def _kept(spaces: dict[str, Records], cut: int) -> dict[str, Records]:

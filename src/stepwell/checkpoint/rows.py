@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
-from zlib import crc32
 
 import msgspec
+from xxhash import xxh32_intdigest as checksum
 
 from stepwell.checkpoint.backend import Backend, Row
 from stepwell.errors import CorruptRecordError, StorageError
@@ -54,24 +54,29 @@ class RowCodec:
         body = records.encode(record)
         if self._key is not None:
             body = self._header + self._key.seal(thread_id, ns, seq, body)
-        return Row(seq, ns, type(record) is Checkpoint, crc32(body), body)
+        return Row(seq, ns, type(record) is Checkpoint, checksum(body), body)
 
-    def stored(self, thread_id: str, row: Row) -> Stored:
+    def stored(self, thread_id: str, row: Row, as_link: bool = False) -> Stored:
         body = row.body
         try:
-            if crc32(body) != row.checksum:
+            if checksum(body) != row.checksum:
                 raise ValueError("its checksum does not match")
-            header = body[:_HEADER_BYTES] if body[:1] == _MARK else b""
-            if header not in self._keys:
-                raise self._no_key(thread_id, header)
-            if (key := self._keys[header]) is not None:
-                body = key.open(thread_id, row.ns, row.seq, body[_HEADER_BYTES:])
-            return Stored(row.seq, records.decode(body), len(row.body))
+            if self._key is not None or body[:1] == _MARK:
+                body = self._opened(thread_id, row)
+            return Stored(row.seq, records.decode(body, as_link), len(row.body))
         except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
             raise CorruptRecordError(
                 f"Record {row.seq} of thread {thread_id!r} is corrupt: {error}. Restore the store "
                 "from a backup, or go on from an earlier checkpoint."
             ) from error
+
+    def _opened(self, thread_id: str, row: Row) -> bytes:
+        body = row.body
+        header = body[:_HEADER_BYTES] if body[:1] == _MARK else b""
+        if header not in self._keys:
+            raise self._no_key(thread_id, header)
+        key = self._keys[header]
+        return body if key is None else key.open(thread_id, row.ns, row.seq, body[_HEADER_BYTES:])
 
     def _no_key(self, thread_id: str, header: bytes) -> EncryptionKeyError:
         if not header:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from stepwell.checkpoint import owners
 from stepwell.checkpoint.backend import LEASE_SECONDS, Append, Claim, Release, Row, ThreadRow
 from stepwell.checkpoint.batcher import Batcher, Turn
-from stepwell.effects import Effect, Machine, Sleep
+from stepwell.effects import Machine, Sleep
 from stepwell.errors import ConcurrencyError, StorageError
 from stepwell.journal.records import Checkpoint, Record, checkpoint_id
 
@@ -36,6 +36,8 @@ class Session:
         """After a failed write nothing more is written, so the journal has no gap."""
         self.is_closing = False
         """Its run has been dropped, and will release the thread in a moment."""
+        self.is_tentative = True
+        """What is queued may yet be discarded."""
         self.busy: set[str] = set()
         """The namespaces of the subgraphs that are running."""
         self._rows: list[Row] = []
@@ -98,18 +100,8 @@ class Session:
                 self.sealed = seq
             return size, seq
 
-    def flush(self, wait: bool = True) -> Iterable[Effect]:
+    def flush(self, wait: bool = True) -> Machine[None]:
         """Store what is queued. Without `wait` that is only begun, unless too much is behind."""
-        backend = self.desk.backend
-        if backend.blocking:
-            return self._flush(wait)
-        # A write to memory cannot fail, and is too quick to be worth a batch.
-        with self._lock:
-            rows, self._rows = self._rows, []
-            backend.append([Append(self.thread_id, self.claim.owner, rows)])
-        return ()
-
-    def _flush(self, wait: bool) -> Machine[None]:
         commits = self.desk.commits
         if wait or len(self._rows) >= _BACKLOG_ROWS or self._waiting_bytes >= _BACKLOG_BYTES:
             yield Turn(commits, self)
@@ -171,6 +163,18 @@ class Desk:
         self._lock = threading.Lock()
         self._renewer: threading.Thread | None = None
         self._unreleased: set[str] = set()
+
+    def collect(self, thread_id: str) -> None:
+        """Store what the thread's run has queued, for a reader.
+
+        A store that ends with the process gains nothing from a write after every step, so runs
+        leave their records in the queue until they end or somebody looks.
+        """
+        is_queued = self.sessions and not self.backend.blocking
+        thread = self.backend.thread(thread_id) if is_queued else None
+        session = None if thread is None else self.sessions.get(thread.owner)
+        if session is not None and not session.is_tentative:
+            Turn(self.commits, session).run()
 
     def is_gone(self, owner: str) -> bool:
         return owner in self._unreleased or (bool(owner) and owners.is_dead(owner))

@@ -16,7 +16,7 @@ from msgspec import convert, to_builtins
 from stepwell.engine import stored
 from stepwell.engine.control import KEEPERS, Control, divert, engage
 from stepwell.engine.discovery import graphs_in
-from stepwell.engine.draft import Draft
+from stepwell.engine.draft import new_draft
 from stepwell.engine.plan import Node, Plan
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
@@ -54,7 +54,7 @@ class _Undo(Control):
             entry["input"] = scope.task.send.arg
         elif run is not root:
             # The subgraph will be gone by then, so the state that its node left is kept.
-            entry["input"] = Draft(
+            entry["input"] = new_draft(
                 run.plan, undo.shape, run.state.preview([outcome]), 0, False
             ).view
         if root.log is None:

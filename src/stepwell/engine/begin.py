@@ -205,6 +205,8 @@ def _apply_input(state: State, task: Task) -> None:
     assert task.outcome is not None
     state.apply((task.outcome,))
     task.is_applied = True
+    if not state.plan.nodes[START].routers:
+        task.outcome.routes = ()
     if state.plan.reducers:
         state.fill(defaults=True)
 

@@ -6,39 +6,46 @@ from collections.abc import Mapping
 from operator import is_
 from typing import Any
 
+from msgspec import Struct
+
 from stepwell.engine.plan import ROOT, Plan, Shape
 from stepwell.engine.task import NOTHING
 from stepwell.journal.codec import ATOMS
 from stepwell.journal.structure import attributes, clone, same
 
 
-class Draft:
-    """`view` is what the function gets.
+def new_draft(
+    plan: Plan, shape: Shape, values: dict[str, Any], remaining: int, private: bool
+) -> Draft:
+    if shape.is_everything and not private:
+        made = Draft(shape, values, values.copy())
+    else:
+        made = Draft(shape, values)
+        made.select(plan, remaining, private)
+    if plan.reducers:
+        made.sizes = sizes = {}
+        for name in plan.reducers:
+            if type(value := made.given.get(name)) is list:
+                sizes[name] = len(value)
+    return made
+
+
+class Draft(Struct, eq=False):
+    """`view` is what the function gets, and `given` what that held at first.
 
     Its values are the state's own wherever that is safe, and edits inside them are the tracker's
     to find. Where they are copies, `originals` holds what to compare them with.
     """
 
-    __slots__ = ("given", "originals", "shape", "sizes", "view")
-    view: Any
-    sizes: Mapping[str, int]
+    shape: Shape
+    given: dict[str, Any]
+    view: Any = None
+    originals: Mapping[str, Any] = NOTHING
+    sizes: Mapping[str, int] = NOTHING
+    """The lengths of the lists that have reducers."""
 
-    def __init__(
-        self, plan: Plan, shape: Shape, values: dict[str, Any], remaining: int, private: bool
-    ) -> None:
-        self.shape, self.originals, self.sizes = shape, NOTHING, NOTHING
-        if shape.is_everything and not private:
-            self.given, self.view = values, values.copy()
-        else:
-            self._select(plan, values, remaining, private)
-        if plan.reducers:
-            self.sizes = sizes = {}
-            for name in plan.reducers:
-                if type(value := self.given.get(name)) is list:
-                    sizes[name] = len(value)
-
-    def _select(self, plan: Plan, values: dict[str, Any], remaining: int, private: bool) -> None:
-        shape = self.shape
+    def select(self, plan: Plan, remaining: int, private: bool) -> None:
+        shape, values = self.shape, self.given
         given = {name: values[name] for name in shape.names if name in values}
         if shape.hidden and shape.build is None:
             given = {name: value for name, value in given.items() if name not in shape.hidden}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from stepwell.checkpoint import address
 from stepwell.constants import INTERRUPT, START
 from stepwell.effects import HANDOVER, Machine
-from stepwell.engine.draft import Draft
+from stepwell.engine.draft import new_draft
 from stepwell.engine.sink import Printer, Sink
 from stepwell.engine.state import pick, with_finished
 from stepwell.engine.step import writes_any
@@ -114,7 +114,7 @@ class Events:
             given = self._copy(task.send.arg)
         else:
             values = run.state.export(node.shape.names)
-            given = Draft(run.plan, node.shape, values, run.stop - run.step, False).view
+            given = new_draft(run.plan, node.shape, values, run.stop - run.step, False).view
         return self._started(run.task_id(task), task.name, given, run.triggers(task), node.metadata)
 
     def _started(self, id: str, name: str, given: Any, triggers: Any, own: Any) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class Fan:
         self._is_hiring = False
         self._is_halted = False
         self._tasks: set[asyncio.Task[None]] = set()
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._waiter: asyncio.Future[None] | None = None
 
     @property
@@ -70,7 +71,7 @@ class Fan:
                 self.loop.call_soon_threadsafe(self._start_task)
 
     def _next(self, is_new: bool) -> Machine[None] | None:
-        with self._changed:
+        with self._lock:
             if is_new:
                 self._is_hiring = False
             if self._queue and not self._is_halted:

@@ -33,13 +33,14 @@ class Frontier:
                 self.joins = {**self.joins, join.name: seen}
                 if join.sources.issubset(seen):
                     targets.append(join.target)
-        if len(targets) == 1 and not self.joins and not self.deferred:
-            (target,) = targets
-            if type(target) is str:
-                self.tasks = [Task(target)]
-                return
-        self.tasks = []
-        self.add(targets)
+        if len(targets) > 1 or self.joins or self.deferred:
+            self.tasks = []
+            self.add(targets)
+        elif not targets:
+            self.tasks = []
+        else:
+            to = targets[0]
+            self.tasks = [Task(to) if type(to) is str else Task(to.node, 0, to)]  # type: ignore[union-attr, arg-type]
 
     def add(self, targets: Sequence[Destination]) -> None:
         """Plan more tasks beside those that are planned already."""

@@ -63,6 +63,8 @@ def _hold_and_run(run: Run, given: Any) -> Machine[None]:
         else:
             yield from _begin(run, given)
         status = "failed"
+        if run.log is not None and run.parent is None:
+            run.log.session.is_tentative = False
         for control in run.controls:
             control.started(run)
         while not (yield from _until_done_or_diverted(run)):
@@ -135,6 +137,7 @@ def claim(run: Run, at: Address) -> Machine[Head | None]:
     yield from session.open(settings.waits)
     recent = saver.heads.get(session.thread)
     latest = None if recent is None else recent.head
+    saver.heads.put(at.thread_id, None)
     if latest is None and session.seq and (settings.expect_head or at == Address(at.thread_id)):
         latest = yield saver.io(partial(saver.load, Address(at.thread_id), session.thread))
     found = latest and latest.checkpoint.id
@@ -197,7 +200,7 @@ def _output(run: Run) -> Any:
         if run.interrupts is not None and any(task.is_done for task in run.frontier.tasks):
             values = with_finished(run.plan, state.export(run.plan.fields), run.frontier.tasks)
         else:
-            values = state.export(keys) if run.parent is None else state.values
+            values = state.export(keys) if run.log and run.parent is None else state.values
         return pick(values, run.single_key or keys)
     finally:
         if run.leaves is not None:

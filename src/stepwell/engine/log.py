@@ -66,6 +66,7 @@ class Log:
         self._nonce = new_nonce()
         self.metadata = stored_metadata(run.settings.config)
         self._durability = run.settings.durability
+        self.flushes = self._durability != "exit" and session.desk.backend.blocking
 
     @property
     def tree(self) -> dict[str, Tree]:
@@ -80,7 +81,7 @@ class Log:
             self.skips = [horizon, self.session.seq + 1]
 
     def flush(self) -> Iterable[Effect]:
-        if self._durability == "exit":
+        if not self.flushes:
             return ()
         began = time.time_ns() if self.run.controls else 0
         effects = self.session.flush(self._durability == "sync")
@@ -189,7 +190,7 @@ class Log:
             for result in record.results:
                 result.writes = [_shortest(one, tree) for one in result.writes]
         notes = self._carried(tree) if carries else []
-        size, end = self.session.add(run.ns, (record, *notes), self._nonce)
+        size, end = self.session.add(run.ns, (record, *notes) if notes else (record,), self._nonce)
         self.head = Head(record, tree, notes, [], cost + size + RECORD_COST, limit, end)
 
     def _carried(self, tree: dict[str, Tree]) -> list[Note]:

@@ -152,31 +152,35 @@ class Run(Struct, eq=False, weakref=True):
                 raise self._too_many_steps()
             if not tasks:
                 return
-            if not tasks[0].is_applied:
+            if not (first := tasks[0]).is_applied:
                 if settings.pause_before and may_pause:
                     _pause_at(settings.pause_before, tasks)
                 if settings.control.drain_reason is not None or self.controls:
                     self._before_step(tasks)
-                if log is not None:
+                if log is not None and log.flushes:
                     yield from log.flush()
                 if events is not None:
                     yield from events.step_started(tasks)
-                if self.parent is not None:
-                    self.parent.check()
-                if self.is_cancelled:
-                    raise Cancelled
-            is_alone = len(tasks) == 1 and (settings.step_timeout is None or tasks[0].is_applied)
-            if is_alone:
-                try:
-                    yield from perform(self, tasks[0], True)
-                except BaseException as error:
-                    steps.stopped(self, tasks[0], error)
-                    raise
-            else:
+                if self.is_cancelled or self.parent is not None:
+                    self._check_wanted()
+            is_alone = len(tasks) == 1 and (settings.step_timeout is None or first.is_applied)
+            if not is_alone:
                 yield from steps.in_parallel(self, tasks)
+            elif not (first.is_applied and first.is_done):
+                try:
+                    yield from perform(self, first, True)
+                except BaseException as error:
+                    steps.stopped(self, first, error)
+                    raise
             may_pause = True
             if self._finish(tasks, is_alone) or settings.pause_after:
                 _pause_at(settings.pause_after, tasks)
+
+    def _check_wanted(self) -> None:
+        if self.is_cancelled:
+            raise Cancelled
+        if self.parent is not None:
+            self.parent.check()
 
     def _before_step(self, tasks: list[Task]) -> None:
         if self.settings.control.drain_reason is not None:

@@ -68,10 +68,10 @@ class State:
     def order(self) -> None:
         """Put the keys in the order of the schema, as nodes see them."""
         values = self.values
-        ordered = {name: values[name] for name in self.plan.fields if name in values}
-        if [*ordered] != [*values]:
-            values.clear()
-            values.update(ordered)
+        names = [*filter(values.__contains__, self.plan.fields)]
+        if names != [*values]:
+            for name in names:
+                values[name] = values.pop(name)
         self._ordered = len(values)
 
     def set(self, values: dict[str, Any]) -> None:
@@ -83,12 +83,13 @@ class State:
         return {k: v if k in untracked else clone(v) for k, v in self.values.items()}
 
     def sync(self) -> dict[str, Tree]:
-        assert self.tracker is not None
-        self.tracker.sync(self.is_exposed)
+        tracker = self.tracker
+        assert tracker is not None
+        tracker.sync(self.is_exposed)
         self.is_exposed = False
         if self.books:
-            self.tracker.tree |= self.books
-        return self.tracker.tree
+            tracker.tree |= self.books
+        return tracker.tree
 
     def rewind(self, values: dict[str, Any], tree: dict[str, Tree] | None) -> dict[str, Tree]:
         """Go back to the start of a step, which had these `values` and this `tree`.

@@ -27,56 +27,65 @@ if TYPE_CHECKING:
 
 def in_parallel(run: Run, tasks: list[Task]) -> Machine[None]:
     """Do the tasks that are not done. Each is recorded as it finishes, by its own worker."""
-    left = {task for task in tasks if not task.is_done}
-    running = left.copy()
-    fan = Fan(run.settings.config.get("max_concurrency"), run.loop)
-    errors: list[BaseException] = []
-    log, events, limit = run.log, run.events, run.settings.step_timeout
-    due = None if limit is None else time.monotonic() + limit
-
-    def do(task: Task) -> Machine[None]:
-        try:
-            yield from perform(run, task, False)
-            # The last one goes into the checkpoint, which is written next anyway.
-            if log is not None and (len(left) > 1 or (task.outcome and task.outcome.whole)):
-                _save(log, task)
-                yield from log.flush()
-            left.discard(task)
-            running.discard(task)
-            if events is not None and left:
-                events.task_ended(task)
-        except BaseException as error:
-            running.discard(task)
-            errors.append(error)
-            if not isinstance(error, GraphBubbleUp):
-                fan.halt()
-            try:
-                stopped(run, task, error)
-                if log is not None:
-                    yield from log.flush()
-            except BaseException as further:
-                errors.append(further)
-        if events is not None:
-            fan.tell(task)
-
-    fan.add([do(task) for task in tasks if task in left])
+    step, events, limit = _Parallel(run, tasks), run.events, run.settings.step_timeout
+    fan, due = step.fan, None if limit is None else time.monotonic() + limit
+    fan.add([step.do(task) for task in tasks if not task.is_done])
     try:
         while not fan.is_idle:
             yield Wait(fan, due=due)
             fan.news.clear()
             # News of the last task waits for the commit, or for the release after a pause.
-            if events is not None and (ready := len(events.staged)) and running:
+            if events is not None and (ready := len(events.staged)) and step.running:
                 yield from events.publish(ready)
     except BaseException as error:
-        errors.append(error)
+        step.errors.append(error)
         run.is_cancelled = True
         yield Stop(fan, error)
         raise
     finally:
-        if log is not None and errors:
-            _save_finished(log, tasks)
-    if errors:
-        raise _most_telling(errors, tasks)
+        if run.log is not None and step.errors:
+            _save_finished(run.log, tasks)
+    if step.errors:
+        raise _most_telling(step.errors, tasks)
+
+
+class _Parallel:
+    def __init__(self, run: Run, tasks: list[Task]) -> None:
+        self.run = run
+        self.fan = Fan(run.settings.config.get("max_concurrency"), run.loop)
+        self.left = {task for task in tasks if not task.is_done}
+        self.running = self.left.copy()
+        self.errors: list[BaseException] = []
+
+    def do(self, task: Task) -> Machine[None]:
+        run, log, left = self.run, self.run.log, self.left
+        try:
+            yield from perform(run, task, False)
+            # The last one goes into the checkpoint, which is written next anyway.
+            if log is not None and (len(left) > 1 or (task.outcome and task.outcome.whole)):
+                _save(log, task)
+                if log.flushes:
+                    yield from log.flush()
+            left.discard(task)
+            self.running.discard(task)
+            if run.events is not None and left:
+                run.events.task_ended(task)
+        except BaseException as error:
+            yield from self._stopped(task, error)
+        if run.events is not None:
+            self.fan.tell(task)
+
+    def _stopped(self, task: Task, error: BaseException) -> Machine[None]:
+        self.running.discard(task)
+        self.errors.append(error)
+        if not isinstance(error, GraphBubbleUp):
+            self.fan.halt()
+        try:
+            stopped(self.run, task, error)
+            if self.run.log is not None:
+                yield from self.run.log.flush()
+        except BaseException as further:
+            self.errors.append(further)
 
 
 def _save(log: Log, task: Task) -> None:
@@ -223,10 +232,12 @@ def refuse(run: Run, tasks: list[Task], error: Exception) -> None:
 
 def add_routes(routes: dict[str, list[str]], task: Task) -> None:
     assert task.outcome is not None
-    names = routes.setdefault(task.name, []) if task.outcome.routes else []
     for target in task.outcome.routes or ():
-        if (name := target if isinstance(target, str) else target.node) not in names:
-            names.append(name)
+        name = target if type(target) is str else target.node  # type: ignore[union-attr]
+        if task.name not in routes:
+            routes[task.name] = [name]
+        elif name not in routes[task.name]:
+            routes[task.name].append(name)
 
 
 def to_parent(run: Run, tasks: list[Task]) -> BaseException:

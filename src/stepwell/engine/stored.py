@@ -74,7 +74,7 @@ def written(plan: Plan, writes: Sequence[Write], state: State) -> list[Written |
     packed: list[Written | str] = []
     for name, value in writes:
         if name not in plan.untracked:
-            is_overwrite, bare = unwrap(value)
+            is_overwrite, bare = (False, value) if type(value) is list else unwrap(value)
             try:
                 packed.append(pack(name, freeze(bare), state, is_overwrite))
             except Refused as error:

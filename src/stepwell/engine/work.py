@@ -10,7 +10,7 @@ from stepwell.effects import Machine
 from stepwell.engine import outcome as outcomes
 from stepwell.engine import policies, stored
 from stepwell.engine.call import Call
-from stepwell.engine.draft import Draft
+from stepwell.engine.draft import new_draft
 from stepwell.engine.plan import Node, Router
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import changed_fields, impure_writes
@@ -159,7 +159,9 @@ def _argument(scope: Scope) -> Any:
             is_private = True
         else:
             state.is_exposed = True
-    draft = scope.draft = Draft(run.plan, node.shape, state.values, run.stop - run.step, is_private)
+    draft = scope.draft = new_draft(
+        run.plan, node.shape, state.values, run.stop - run.step, is_private
+    )
     return draft.view
 
 
@@ -225,7 +227,7 @@ def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
     node = scope.plan.nodes.get(scope.node.name, scope.node) if scope.plan else scope.node
     for router in node.routers:
         action = router.action
-        draft = Draft(run.plan, router.shape, values, run.stop - run.step, False)
+        draft = new_draft(run.plan, router.shape, values, run.stop - run.step, False)
         if not action.only_reads:
             run.state.is_exposed = True
         if run.watchers is None:

@@ -53,24 +53,30 @@ def prepare(
     """`scope` is given if the graph is itself a node. Otherwise a calling task is looked for."""
     settings, passed = Settings(), as_config(config)
     ambient: Any = scope.config if scope is not None else ambient_config()
-    scope = scope or _calling_scope(graph, passed)
+    if scope is None and (ambient or passed):
+        scope = _calling_scope(graph, passed)
     if scope is None and ambient:
         inherited = {
             k: v for k, v in ambient.get("configurable", {}).items() if k not in _ADDRESS_KEYS
         }
         ambient = {**ambient, "configurable": inherited} if CURRENT.get() else ambient
-    settings.config = merge_configs(ambient, graph.config, passed)
+    if ambient or passed or graph.config:
+        settings.config = merge_configs(ambient, graph.config, passed)
     _inherit(settings, graph, scope)
     if options:
         _take_options(settings, graph.plan, options)
     run = Run.of(graph.plan, settings)
-    if (keys := options.get("output_keys")) is not None:
+    if options and (keys := options.get("output_keys")) is not None:
         run.single_key, run.output_keys = (keys, [keys]) if isinstance(keys, str) else (None, keys)
     if scope is not None:
         nested.attach(run, scope, given)
     if graph.plan.secrets:
         _hide_secrets(run)
-    if graph.budget or graph.thread_budget or not options.keys().isdisjoint(_CONTROL_OPTIONS):
+    if (
+        graph.budget
+        or graph.thread_budget
+        or (options and not _CONTROL_OPTIONS.isdisjoint(options))
+    ):
         _add_controls(run, graph, options)
     if scope is None:
         telemetry.observe(run)
@@ -208,9 +214,9 @@ def _one_of(name: str, value: str, allowed: Sequence[str]) -> str:
 
 def _watch(run: Run, sinks: Sequence[Sink]) -> None:
     config = run.settings.config
-    callbacks = config.get("callbacks")
-    handlers = getattr(callbacks, "handlers", callbacks) or ()
-    is_traced = any(not hasattr(handler, "is_stepwells") for handler in handlers) or _is_tracing()
+    callbacks, is_traced = config.get("callbacks"), _is_tracing()
+    for handler in getattr(callbacks, "handlers", callbacks) if callbacks else ():
+        is_traced |= not hasattr(handler, "is_stepwells")
     if not is_traced and (run.events is None or run.events.modes.isdisjoint(("messages", "tools"))):
         return
     from stepwell.engine import tracing

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import uuid
 from collections.abc import Sequence
-from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Annotated, Any, Literal
 
@@ -37,7 +37,7 @@ def add_messages(
     Called with only `format`, it returns a reducer that converts to that format.
     """
     if left is None and right is None:
-        return partial(add_messages, format=format)
+        return functools.partial(add_messages, format=format)
     if left is None or right is None:
         raise ValueError(
             "Must specify non-null arguments for both 'left' and 'right'. "
@@ -52,20 +52,17 @@ def add_messages(
 
 
 def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
+    new_ids = {message.id for message in new if message.type != "remove"}
+    if len(new_ids) == len(new) and type(left) is list and _has_none_of(left, new_ids):
+        return left + new
     for index in reversed(range(len(new))):
         if isinstance(new[index], RemoveMessage) and new[index].id == REMOVE_ALL_MESSAGES:
             return new[index + 1 :]
-    is_ready = type(left) is list and all(map(_is_final, set(map(type, left))))
-    ids = list(map(_id, map(_fields, left))) if is_ready else [None]
-    if not all(ids):
-        # The state's own messages must not be edited, not even to give them an id.
-        left = [m.model_copy() if getattr(m, "id", "") is None else m for m in _listed(left)]
-        left = as_messages(left)
-        ids = list(map(_id, map(_fields, left)))
-    new_ids = {message.id for message in new}
-    removes = any(isinstance(message, RemoveMessage) for message in new)
-    if not removes and len(new_ids) == len(new) and new_ids.isdisjoint(ids):
-        return [*left, *new]
+    # The state's own messages must not be edited, not even to give them an id.
+    left = as_messages(
+        [m.model_copy() if getattr(m, "id", "") is None else m for m in _listed(left)]
+    )
+    ids = [message.id for message in left]
     merged, places, removed = list(left), dict(zip(ids, range(len(ids)), strict=True)), set()
     for message in new:
         if not isinstance(message, RemoveMessage):
@@ -81,7 +78,16 @@ def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
     return [message for message in merged if message.id not in removed] if removed else merged
 
 
+def _has_none_of(left: list[Any], ids: set[Any]) -> bool:
+    """Say whether `left` is all messages that have ids, and none of these."""
+    try:
+        return (ids | {None}).isdisjoint(map(_id, map(_fields, left)))
+    except (AttributeError, KeyError):
+        return False
+
+
 def _is_final(cls: type) -> bool:
+    """Quicker than `isinstance`, which for a model goes through its metaclass."""
     return BaseMessage in cls.__mro__ and BaseMessageChunk not in cls.__mro__
 
 

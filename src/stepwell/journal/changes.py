@@ -47,7 +47,11 @@ def diff(old: dict[str, Tree], new: dict[str, Tree]) -> list[Change]:
             changes.append(["set", [name], tree])
             continue
         kept += 1
-        if old[name] is not tree:
+        if (before := old[name]) is tree:
+            continue
+        if type(tree) is int and before != tree:
+            changes.append(["set", [name], tree])
+        else:
             diff_at([name], old[name], tree, changes)
     if kept < len(old):
         changes += [["del", [name]] for name in old if name not in new]
@@ -148,9 +152,14 @@ def apply(root: dict[str, Tree], change: Change) -> Change:
     """Make `change` in place, and return the change that undoes it."""
     verb, path = change[0], change[1]
     holder: Any = root
-    for key in path[:-1]:
-        holder = holder[key]
+    if len(path) > 1:
+        for key in path[:-1]:
+            holder = holder[key]
     key = path[-1]
+    if verb == "append" and type(target := holder[key]) is list:
+        undo: Change = ["splice", path, len(target), len(target) + len(change[2]), []]
+        target += change[2]
+        return undo
     if verb == "restore":
         holder.clear()
         holder.update(change[2])

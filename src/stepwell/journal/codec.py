@@ -99,9 +99,12 @@ def freeze(value: Any, depth: int = 0) -> Tree:
     elif depth > MAX_DEPTH:
         raise too_deep()
     elif kind is list:
-        return [freeze(item, depth + 1) for item in value]
+        return [freeze(item, depth + 1) for item in value] if value else []
     elif kind is dict and is_plain(value):
-        return {key: freeze(item, depth + 1) for key, item in value.items()}
+        tree = {}
+        for key, item in value.items():
+            tree[key] = freeze(item, depth + 1)
+        return tree
     return (FREEZERS.get(kind) or _find_freezer(kind))(value, depth + 1)
 
 
@@ -118,7 +121,11 @@ def thaw(tree: Tree) -> Any:
     if kind is dict:
         if "$" in tree:
             return (THAWERS.get(tree["$"]) or _find_thawer(tree))(tree)
-        return {key: item if type(item) in ATOMS else thaw(item) for key, item in tree.items()}
+        value = tree.copy()
+        for key, item in tree.items():
+            if type(item) not in ATOMS:
+                value[key] = thaw(item)
+        return value
     if kind is not list:
         return tree
     if len(tree) < _BULK:

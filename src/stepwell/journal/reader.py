@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,12 +12,13 @@ from msgspec.structs import replace
 from stepwell.errors import CorruptRecordError
 from stepwell.journal.changes import Change, apply
 from stepwell.journal.codec import Tree, bulk
-from stepwell.journal.records import Checkpoint, Note, Record, Result, seq_of
+from stepwell.journal.records import Checkpoint, Link, Note, Record, Result, seq_of
 from stepwell.journal.writes import spelled_out, unpack
 
 LAST = 2**32 - 1
 RECORD_COST = 100
 """Reading one more record takes about as long as reading this many more bytes."""
+_LINKED = (Checkpoint, Link)
 _FIRST_PAGE, _LARGEST_PAGE = 4, 1024
 
 
@@ -27,8 +28,11 @@ class Stored(Struct, gc=False):
     size: int
 
 
-Fetch: TypeAlias = Callable[[str, int, int, int, bool], list[Stored]]
-"""(namespace, lowest seq, highest seq, limit, newest first) to that page of records."""
+class Fetch(Protocol):
+    def __call__(
+        self, ns: str, low: int, high: int, limit: int, newest_first: bool, only_links: bool = False
+    ) -> list[Stored]:
+        """A page of records. With `only_links`, each checkpoint comes as a `Link`."""
 
 
 class Head(Struct):
@@ -59,19 +63,21 @@ class Reader:
     def __init__(self, fetch: Fetch, ns: str) -> None:
         self._fetch, self._ns = fetch, ns
         self._high, self._page = LAST, _FIRST_PAGE
+        self._wants_one = False
         self._ahead: deque[Stored] = deque()
         self._checkpoints: dict[int, Stored] = {}
         self._tree: dict[str, Tree] = {}
         self._applied: dict[int, tuple[list[Change], int]] = {}
 
     def head(self, before: int = LAST) -> Head | None:
-        self._high = before
+        self._high, self._wants_one = before, True
         head = next(self.history(), None)
         if head is not None and before != LAST:
             head.is_latest = False
         return head
 
     def at(self, checkpoint_id: str) -> Head | None:
+        self._wants_one = True
         return next(self.history(checkpoint_id, wanted=lambda c: c.id == checkpoint_id), None)
 
     def history(
@@ -125,14 +131,19 @@ class Reader:
         return replace(result, writes=writes)
 
     def _read_more(self, low: int) -> bool:
-        page = self._fetch(self._ns, low, self._high, self._page, True) if self._high else []
+        only_links = self._wants_one and low > 0
+        page = (
+            self._fetch(self._ns, low, self._high, self._page, True, only_links)
+            if self._high
+            else []
+        )
         if len(page) < self._page:
             self._high = min(self._high, max(low - 1, 0))
         else:
             self._high = page[-1].seq - 1
         self._page = min(self._page * (256 if low else 16), _LARGEST_PAGE)
         self._ahead.extend(page)
-        self._checkpoints |= {s.seq: s for s in page if type(s.record) is Checkpoint}
+        self._checkpoints |= {s.seq: s for s in page if type(s.record) in _LINKED}
         return bool(page)
 
     def _move_to(self, target: Checkpoint) -> int:

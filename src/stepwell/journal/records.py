@@ -184,11 +184,21 @@ Note: TypeAlias = Finished | Failed | Asked | Called | Answered | Reopened | Ste
 Record: TypeAlias = Checkpoint | Note
 
 
+class Link(Struct, gc=False):
+    """As much of a checkpoint as folding needs. It is twice as quick to decode."""
+
+    v: int
+    base: int
+    parent: str = ""
+    changes: list[Any] = []
+
+
 class _Versioned(Struct):
     v: int
 
 
 _encode = msgspec.json.Encoder().encode
+_decode_link = msgspec.json.Decoder(Link).decode
 _decode = msgspec.json.Decoder(Record).decode
 
 
@@ -205,14 +215,15 @@ def encode(record: Record) -> bytes:
     return body
 
 
-def decode(body: bytes) -> Record:
+def decode(body: bytes, as_link: bool = False) -> Any:
     """Raises `msgspec.DecodeError` if `body` is no record."""
     try:
-        record: Record = _decode(body)
+        record = _decode_link(body) if as_link else _decode(body)
     except msgspec.ValidationError:
         check_format(msgspec.json.decode(body, type=_Versioned).v)
         raise
-    check_format(record.v)
+    if record.v > FORMAT:
+        check_format(record.v)
     return record
 
 

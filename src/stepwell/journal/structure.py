@@ -15,6 +15,8 @@ from typing import Any
 
 from stepwell.journal.codec import ATOMS
 
+_SEQUENCES = (list, tuple, set, frozenset, deque)
+
 
 def is_model(cls: type) -> bool:
     return hasattr(cls, "__pydantic_fields_set__")
@@ -44,12 +46,12 @@ def _is_slot(record: Any, name: str) -> bool:
 def contents(value: Any) -> Iterable[Any] | None:
     """What `value` directly holds, or None if it is no container."""
     cls = type(value)
-    if isinstance(value, dict):
-        return chain(value, value.values())
-    if isinstance(value, list | tuple | set | frozenset | deque):
-        return value
     if is_model(cls):
         return (*vars(value).values(), value.__pydantic_extra__, value.__pydantic_private__)
+    if isinstance(value, dict):
+        return chain(value, value.values())
+    if isinstance(value, _SEQUENCES):
+        return value
     if is_record(cls):
         return attributes(value).values()
     return value.maps if cls is ChainMap else None

@@ -14,9 +14,10 @@ from operator import attrgetter, is_
 from typing import Any, Generic, TypeVar
 
 from stepwell.journal.codec import ATOMS
-from stepwell.journal.structure import contents, fingerprint, is_buffer, is_record
+from stepwell.journal.structure import contents, fingerprint, is_buffer, is_model, is_record
 
 Owner = TypeVar("Owner")
+_STR = frozenset({str})
 _attributes = attrgetter("__dict__")
 
 
@@ -44,8 +45,16 @@ class _Group:
             self.flat[1].extend(self.shape((copy,)))
 
     def remove(self, key: int) -> None:
-        del self.live[key], self.copies[key]
-        self.flat = None
+        is_last = key == next(reversed(self.copies))
+        copy = self.copies.pop(key)
+        del self.live[key]
+        if self.flat is None or not is_last:
+            self.flat = None
+            return
+        # A list that grows at every step is always the last, and must not cost a new flattening.
+        held, shapes = self.flat
+        del held[len(held) - len(copy if type(copy) is list else get_referents(copy)) :]
+        del shapes[-1:]
 
     def changed(self) -> list[int]:
         if self.flat is None:
@@ -100,18 +109,21 @@ class Watch(Generic[Owner]):
 
     def add_deep(self, value: Any, owner: Owner, added: list[int]) -> None:
         """Watch every container in `value`, and list their ids in `added`."""
-        cls, inside = type(value), contents(value)
-        if id(value) in self.owners or (inside is None and not is_buffer(value)):
+        cls, key = type(value), id(value)
+        if key in self.owners:
             return
-        if not isinstance(value, tuple | frozenset):
-            added.append(id(value))
-            if cls is list or (cls is dict and all(type(key) is str for key in value)):
-                self.add(value, value.copy(), owner)
-            elif is_record(cls) and _keeps_a_dict(cls):
-                self.add(value, vars(value).copy(), owner)
-            else:
-                self.owners[id(value)] = owner
-                self._probes[id(value)] = _probe(value)
+        inside: Iterable[Any] | None = value
+        if cls is list or (cls is dict and (not value or _STR.issuperset(map(type, value)))):
+            self.add(value, value.copy(), owner)
+            inside = value if cls is list else value.values()
+        elif (inside := contents(value)) is None and not is_buffer(value):
+            return
+        elif _keeps_a_dict(cls):
+            self.add(value, vars(value).copy(), owner)
+        elif not isinstance(value, tuple | frozenset):
+            self.owners[key], self._probes[key] = owner, _probe(value)
+        if key in self.owners:
+            added.append(key)
         for item in inside or ():
             if type(item) not in ATOMS:
                 self.add_deep(item, owner, added)
@@ -134,7 +146,7 @@ class Watch(Generic[Owner]):
 
 
 def _keeps_a_dict(cls: type) -> bool:
-    return not hasattr(cls, "__slots__") or hasattr(cls, "__pydantic_fields_set__")
+    return is_model(cls) or (is_record(cls) and not hasattr(cls, "__slots__"))
 
 
 def _probe(value: Any) -> Callable[[], bool]:

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from stepwell import effects
 from stepwell.current import CURRENT
 from stepwell.effects import Machine
-from stepwell.engine.draft import Draft
+from stepwell.engine.draft import Draft, new_draft
 from stepwell.engine.plan import Action
 from stepwell.engine.scope import Scope
 from stepwell.errors import is_invalid_resume
@@ -203,7 +203,7 @@ class _Batch:
         run.state.is_exposed = True
         remaining = run.stop - run.step + (self.scope.task.send is not None)
         shape = self.scope.node.shape if self.config is None else run.plan.state
-        return Draft(run.plan, shape, run.state.values, remaining, False).view
+        return new_draft(run.plan, shape, run.state.values, remaining, False).view
 
     def jobs(self, is_awaited: bool) -> list[dispatch.Job]:
         """Work that would only wait for a thread is left to the engine, which sees it through."""

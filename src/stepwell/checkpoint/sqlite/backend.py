@@ -45,6 +45,7 @@ _HELD = "thread_id = ? AND owner = ?"
 _INSERT = f"""
     INSERT INTO stepwell_records
     SELECT (number << 32) + ?, ?, ?, ?, ? FROM stepwell_threads WHERE {_HELD}"""
+_LARGE_BYTES = 1_000_000
 _LET_GO = f"UPDATE stepwell_threads SET owner = '', sealed = ? WHERE {_HELD}"
 _RELEASE = f"""
     UPDATE stepwell_threads
@@ -99,7 +100,8 @@ class SqliteBackend:
 
     def append(self, appends: Sequence[Append]) -> list[bool]:
         database, first = self._database, appends[0]
-        if len(appends) == 1 == len(first.rows) and first.release is None and database.path:
+        is_one_row = len(appends) == 1 == len(first.rows) and first.release is None
+        if is_one_row and database.path and len(first.rows[0].body) < _LARGE_BYTES:
             with database.lock:
                 return [_append(database.connection, first)]
         with database.transaction() as cursor:
@@ -175,10 +177,30 @@ def _append(cursor: Executor, append: Append) -> bool:
     held = append.thread_id, append.owner
     for row in append.rows:
         # An int is bound at once, and a bool only after a search for an adapter.
-        values = (row.seq, row.ns, int(row.is_checkpoint), row.checksum, row.body, *held)
-        if not cursor.execute(_INSERT, values).rowcount:
+        values = (row.seq, row.ns, int(row.is_checkpoint), row.checksum)
+        if len(row.body) >= _LARGE_BYTES:
+            if not _stream_in(cursor, held, values, row.body):
+                return False
+        elif not cursor.execute(_INSERT, (*values, row.body, *held)).rowcount:
             return False
     return append.release is None or _release(cursor, held, append.release)
+
+
+def _stream_in(
+    cursor: Executor, held: tuple[str, str], values: tuple[Any, ...], body: bytes
+) -> bool:
+    """Binding a large body would copy it twice. This must be called in a transaction."""
+    found = cursor.execute(f"SELECT number << 32 FROM stepwell_threads WHERE {_HELD}", held)
+    for (start,) in found.fetchall():
+        key, room = (
+            start + values[0],
+            "INSERT INTO stepwell_records VALUES (?, ?, ?, ?, zeroblob(?))",
+        )
+        cursor.execute(room, (key, *values[1:], len(body)))
+        with found.connection.blobopen("stepwell_records", "body", key) as blob:
+            blob.write(body)
+        return True
+    return False
 
 
 def _release(cursor: Executor, held: tuple[str, str], release: Release) -> bool:
