@@ -82,7 +82,10 @@ class Session:
 
     def add(self, ns: str, records: Sequence[Record], nonce: str = "") -> tuple[int, int]:
         """Number and queue records that will be stored together. Return their size and last seq."""
-        with self._lock:
+        # Parallel tasks that slept on this lock would be woken in turns for ever after.
+        while not self._lock.acquire(False):
+            time.sleep(0)
+        try:
             if not self.is_open or self.error is not None:
                 raise self.error or ConcurrencyError(f"The run on {self.thread_id!r} has ended.")
             seq, size, rows = self.seq, 0, []
@@ -99,6 +102,8 @@ class Session:
             if not ns:
                 self.sealed = seq
             return size, seq
+        finally:
+            self._lock.release()
 
     def flush(self, wait: bool = True) -> Machine[None]:
         """Store what is queued. Without `wait` that is only begun, unless too much is behind."""

@@ -71,18 +71,25 @@ class Fan:
                 self.loop.call_soon_threadsafe(self._start_task)
 
     def _next(self, is_new: bool) -> Machine[None] | None:
-        with self._lock:
-            if is_new:
-                self._is_hiring = False
-            if self._queue and not self._is_halted:
-                machine = self._queue.popleft()
-                if not self._is_hiring:
-                    self._hire()
+        """Threads that met at a lock for every machine would spend their time taking turns."""
+        if is_new:
+            self._is_hiring = False
+        while True:
+            try:
+                machine = None if self._is_halted else self._queue.popleft()
+            except IndexError:
+                machine = None
+            if machine is not None and (self._is_hiring or self._workers >= self.limit):
                 return machine
-            self._workers -= 1
-            if not self._workers:
-                self._wake()
-            return None
+            with self._lock:
+                if machine is not None:
+                    self._hire()
+                    return machine
+                if self._is_halted or not self._queue:
+                    self._workers -= 1
+                    if not self._workers:
+                        self._wake()
+                    return None
 
     def _work(self) -> None:
         machine = self._next(True)

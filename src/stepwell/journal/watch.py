@@ -125,7 +125,13 @@ class Watch(Generic[Owner]):
         if key in self.owners:
             added.append(key)
         for item in inside or ():
-            if type(item) not in ATOMS:
+            if (kind := type(item)) in ATOMS:
+                continue
+            if (kind is dict or kind is list) and not item and id(item) not in self.owners:
+                # Most of a message's containers are empty.
+                added.append(key := id(item))
+                self.owners[key], self._empty[key] = owner, item
+            else:
                 self.add_deep(item, owner, added)
 
     def remove(self, key: int) -> None:
