@@ -10,9 +10,10 @@ from pathlib import Path
 from stepwell.checkpoint.sqlite import SqliteSaver
 from stepwell.errors import ConcurrencyError, StorageError, UnknownInterruptError
 from stepwell.graph.state import CompiledStateGraph
+from stepwell.rules import RulesError
 from stepwell.types import Command, StateSnapshot
 
-from .graph import builder
+from .graph import RULES, build
 from .reading import InputError, money, read_applications
 
 SAMPLE = Path(__file__).with_name("applications.csv")
@@ -41,15 +42,22 @@ def answer(graph: CompiledStateGraph, args: argparse.Namespace) -> None:
     report(args.id, graph.get_state(args.id))
 
 
+def expire(graph: CompiledStateGraph, args: argparse.Namespace) -> None:
+    while threads := graph.due_threads():
+        for thread in threads:
+            graph.invoke(None, thread, on_busy="wait")
+            report(thread, graph.get_state(thread))
+
+
 def history(graph: CompiledStateGraph, args: argparse.Namespace) -> None:
     on_file(graph, args.id)
-    for snapshot in reversed(list(graph.get_state_history(args.id))):
-        findings = len(snapshot.values.get("findings", ()))
-        then = f"next: {', '.join(snapshot.next)}" if snapshot.next else status(snapshot)
-        print(f"{snapshot.created_at}  step {snapshot.metadata['step']:>2}  ", end="")
-        print(f"{findings} findings  {then}")
-        for question in snapshot.interrupts:
-            print(f"    asked: {question.value}")
+    for entry in graph.get_audit_trail(args.id):
+        print(f"{entry.at:%F %T}  step {entry.step:>2}  {', '.join(entry.nodes) or entry.source}")
+        for asked in entry.answers:
+            print(f"    {asked.question} {'No answer.' if asked.timed_out else asked.answer}")
+        for why in entry.why:
+            if "rule" in why:
+                print(f"    {why['reason']} (rules {why['rules_version']})")
 
 
 def demo(database: Path) -> None:
@@ -85,7 +93,7 @@ def report(thread: str, snapshot: StateSnapshot) -> None:
     for finding in snapshot.values["findings"]:
         print(f"    {finding.agent:<10}  {finding.verdict:<11}  {finding.reason}")
     for question in snapshot.interrupts:
-        print(f"    {question.value} Reply with: answer {thread} AMOUNT")
+        print(f"    {question.value} Reply by {question.deadline:%F}: answer {thread} AMOUNT")
 
 
 def income(text: str) -> Decimal:
@@ -102,6 +110,7 @@ def parse() -> argparse.Namespace:
     def command(name: str, help: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=help, description=help)
         added.add_argument("--db", type=Path, default="loans.db", help="default: %(default)s")
+        added.add_argument("--rules", type=Path, default=RULES, help="default: the example's")
         return added
 
     applying = command("apply", "Assess each new application in a CSV file.")
@@ -110,6 +119,7 @@ def parse() -> argparse.Namespace:
     answering = command("answer", "Give the annual income that an applicant has proved.")
     answering.add_argument("id")
     answering.add_argument("income", type=income)
+    command("expire", "Reject the applications whose proof of income is overdue.")
     command("history", "List an application's steps, oldest first.").add_argument("id")
     commands.add_parser("demo", help="Run each command on the sample, in a fresh demo.db.")
     return parser.parse_args()
@@ -120,11 +130,11 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show Chinese.
     if args.command == "demo":
         return demo(Path("demo.db"))
-    run = {"apply": apply, "answer": answer, "history": history}[args.command]
-    refusals = (ConcurrencyError, StorageError, UnknownInterruptError)
+    run = {"apply": apply, "answer": answer, "expire": expire, "history": history}[args.command]
+    refusals = (ConcurrencyError, RulesError, StorageError, UnknownInterruptError)
     try:
         with SqliteSaver.from_conn_string(str(args.db)) as saver:
-            return run(builder.compile(saver, name="loan_approval"), args)
+            return run(build(args.rules).compile(saver, name="loan_approval"), args)
     except (InputError, OSError, csv.Error, *refusals) as error:
         sys.exit(f"error: {error}")
 

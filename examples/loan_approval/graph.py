@@ -1,18 +1,22 @@
-"""The workflow. Credit, risk and compliance assess an application side by side; `decide` rules."""
+"""The workflow. Credit, risk and compliance assess an application side by side; rules decide."""
 
 import operator
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Literal, TypedDict
 
 from stepwell.graph import END, START, StateGraph
-from stepwell.types import interrupt
+from stepwell.rules import Rules
+from stepwell.types import Command, interrupt
 
+RULES = Path(__file__).with_name("rules.yaml")
 AGENTS = ["credit", "risk", "compliance"]
 LOWEST_SCORE = 600
 YEARLY_RATES = {740: Decimal("0.045"), 680: Decimal("0.065"), 0: Decimal("0.095")}
 MOST_DEBT_TO_INCOME = Decimal("0.50")
-MOST_WITHOUT_PROOF = 20_000
+TIME_FOR_PROOF = timedelta(days=14)
 LONGEST_TERM = 60
 BARRED_PURPOSES = ("gambling", "crypto", "stock trading", "赌博", "虚拟货币", "炒股", "首付")
 
@@ -32,7 +36,7 @@ class Application:
 @dataclass(frozen=True)
 class Finding:
     agent: str
-    verdict: Literal["pass", "fail", "needs proof"]
+    verdict: Literal["pass", "fail"]
     reason: str
 
 
@@ -62,24 +66,28 @@ def compliance(loan: Loan) -> Loan:
         )
     if asked.term_months > LONGEST_TERM:
         findings.append(Finding("compliance", "fail", f"the term is over {LONGEST_TERM} months"))
-    if asked.amount > MOST_WITHOUT_PROOF and not asked.income_verified:
-        reason = f"a loan over {MOST_WITHOUT_PROOF:,} needs verified income"
-        findings.append(Finding("compliance", "needs proof", reason))
     return {"findings": findings or [Finding("compliance", "pass", "within policy")]}
 
 
-def decide(loan: Loan) -> Loan:
-    verdicts = {finding.verdict for finding in loan["findings"]}
-    if "fail" in verdicts:
-        return {"decision": "rejected"}
-    if "needs proof" not in verdicts:
-        return {"decision": "approved"}
+def ask_for_proof(loan: Loan) -> Command[Literal["risk", "decide"]]:
     # The run ends here, and so may the process. With the answer, this node starts again.
-    income = interrupt("What annual income do the documents prove?", response_schema=Decimal)
+    income = interrupt(
+        "What annual income do the documents prove?",
+        response_schema=Decimal,
+        timeout=TIME_FOR_PROOF,
+        default=None,
+    )
+    if income is None:
+        late = Finding("compliance", "fail", "no proof of income came in time")
+        return Command(update={"findings": [late]}, goto="decide")
     proven = replace(loan["application"], annual_income=income, income_verified=True)
-    finding = affordability(proven)
-    decision = "approved" if finding.verdict == "pass" else "rejected"
-    return {"application": proven, "findings": [finding], "decision": decision}
+    return Command(update={"application": proven}, goto="risk")
+
+
+def stressed_risk(loan: Loan) -> Loan:
+    """A candidate for `risk`: could the applicant still pay after losing a third of the income?"""
+    asked = loan["application"]
+    return {"findings": [affordability(replace(asked, annual_income=asked.annual_income * 2 / 3))]}
 
 
 def yearly_rate(score: int) -> Decimal:
@@ -106,8 +114,19 @@ def intake(loan: Loan) -> str | list[str]:
     return "decide" if loan["findings"] else AGENTS
 
 
-builder = StateGraph(Loan)
-builder.add_node(credit).add_node(risk).add_node(compliance).add_node(decide)
-builder.add_conditional_edges(START, intake, [*AGENTS, "decide", END])
-builder.add_edge(AGENTS, "decide")
-builder.add_edge("decide", END)
+def build(rules: Path = RULES) -> StateGraph:
+    """No agent can decide, or change the application: each node owns what it `writes`."""
+    builder = StateGraph(Loan)
+    for agent in credit, risk, compliance:
+        builder.add_node(agent, reads=["application"], writes=["findings"])
+        builder.add_edge(agent.__name__, "decide")
+    builder.add_node("decide", lambda loan: None, writes=[])
+    builder.add_node(ask_for_proof, writes=["application", "findings"])
+    builder.add_node("approve", lambda loan: {"decision": "approved"}, writes=["decision"])
+    builder.add_node("reject", lambda loan: {"decision": "rejected"}, writes=["decision"])
+    builder.add_conditional_edges(START, intake, [*AGENTS, "decide", END])
+    builder.add_conditional_edges("decide", Rules(rules), ["approve", "reject", "ask_for_proof"])
+    return builder
+
+
+builder = build()

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from examples.loan_approval.__main__ import SAMPLE
-from examples.loan_approval.graph import builder
+from examples.loan_approval.graph import RULES, build, builder
 from examples.loan_approval.reading import InputError, money, read_applications
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.checkpoint.sqlite import SqliteSaver
+from stepwell.errors import InvalidUpdateError
 from stepwell.types import Command
 
 CHECKOUT = Path(__file__).parents[2]
@@ -49,10 +50,11 @@ def test_demo_pauses_answers_and_does_not_apply_twice(run, tmp_path):
     assert "no loans for this purpose: 炒股" in applied
     assert "with 3,569.63 a month, debts take 20.2%" in applied
     assert "L-1002: approved" in answered
-    assert "next: credit, risk, compliance" in history and history.endswith("approved\n")
+    assert "compliance, credit, risk" in history and history.endswith("approve\n")
+    assert "needs verified income (rules 1+" in history and "prove? 138000.00" in history
     assert again.count("already on file") == 6
     with SqliteSaver.from_conn_string(str(tmp_path / "demo.db")) as saver:
-        assert len(list(builder.compile(saver).get_state_history("L-1001"))) == 4
+        assert len(list(builder.compile(saver).get_state_history("L-1001"))) == 5
 
 
 def test_apply_finishes_a_thread_that_was_cut_short(run, tmp_path):
@@ -91,6 +93,36 @@ def test_rules(change, failed):
     loan = builder.compile().invoke({"application": replace(APPLICATIONS[0], **change)})
     assert [finding.agent for finding in loan["findings"] if finding.verdict == "fail"] == failed
     assert loan["decision"] == ("rejected" if failed else "approved")
+
+
+def test_without_proof_in_time_the_loan_is_rejected(run, tmp_path, monkeypatch):
+    with SqliteSaver.from_conn_string(str(tmp_path / "loans.db")) as saver:
+        graph = builder.compile(saver, name="loan_approval")
+        graph.invoke({"application": APPLICATIONS[1]}, "in time")
+        monkeypatch.setattr("examples.loan_approval.graph.TIME_FOR_PROOF", 0.001)
+        graph.invoke({"application": APPLICATIONS[1]}, "late")
+    assert "deadline" in run("answer", "late", "138000").stderr
+    printed = run("expire").stdout
+    assert printed.startswith("late: rejected") and printed.endswith("came in time\n")
+
+
+def test_an_edit_of_the_rules_applies_at_once_unless_it_is_bad(tmp_path):
+    rules, text = tmp_path / "rules.yaml", RULES.read_text()
+    rules.write_text(text)
+    graph, given = build(rules).compile(InMemorySaver()), {"application": APPLICATIONS[1]}
+    assert "__interrupt__" in graph.invoke(given, "before")
+    for edited in (text.replace("20000", "90000"), text.replace("goto: reject", "goto: rejcet")):
+        rules.write_text(edited)
+        assert graph.invoke(given, str(hash(edited)))["decision"] == "approved"
+
+
+def test_an_agent_cannot_decide(monkeypatch):
+    def risk(loan):
+        return {"decision": "approved"}
+
+    monkeypatch.setattr("examples.loan_approval.graph.risk", risk)
+    with pytest.raises(InvalidUpdateError, match="'risk' wrote 'decision'"):
+        build().compile().invoke({"application": APPLICATIONS[2]})
 
 
 def read(tmp_path, text, saved_as="utf-8", **options):
