@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import logging
 import os
 import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,8 @@ class Rules:
         every: float | None = None,
         last_good: str | os.PathLike[str] | None = None,
     ) -> None:
+        if inspect.iscoroutinefunction(source):
+            raise TypeError("Rules needs a plain function. An async run calls it in a thread.")
         if callable(source):
             self._fetch, self.__name__ = source, getattr(source, "__name__", "rules")
         else:
@@ -91,8 +94,8 @@ class Rules:
         # A router of the program's own may be the one that calls this.
         router = next((r for r in scope.node.routers if r.action.source is self), None)
         shape = scope.node.shape if router is None else router.shape
-        targets = router.path_map if router and router.path_map else plan.targets | {END}
-        return Site(frozenset(targets), frozenset({*shape.names, *shape.managed} - shape.hidden))
+        ends = frozenset(router.path_map) if router and router.path_map else _ends(plan.targets)
+        return Site(ends, frozenset({*shape.names, *shape.managed} - shape.hidden))
 
     def _meet(self, site: Site) -> None:
         if time.monotonic() >= self._due:
@@ -148,6 +151,12 @@ class Rules:
             draft.replace(path)
         except OSError as error:
             _log.error("The last good rules could not be kept in %s: %s", path, error)
+
+
+@lru_cache(maxsize=64)
+def _ends(nodes: frozenset[str]) -> frozenset[str]:
+    """Kept, so that a decision costs the same in a graph of any size."""
+    return nodes | {END}
 
 
 def _read(path: Path) -> bytes:
