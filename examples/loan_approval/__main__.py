@@ -7,13 +7,14 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 
+from stepwell.backtest import backtest
 from stepwell.checkpoint.sqlite import SqliteSaver
 from stepwell.errors import ConcurrencyError, StorageError, UnknownInterruptError
 from stepwell.graph.state import CompiledStateGraph
 from stepwell.rules import RulesError
 from stepwell.types import Command, StateSnapshot
 
-from .graph import RULES, build
+from .graph import RULES, build, stressed_risk
 from .reading import InputError, money, read_applications
 
 SAMPLE = Path(__file__).with_name("applications.csv")
@@ -60,6 +61,15 @@ def history(graph: CompiledStateGraph, args: argparse.Namespace) -> None:
                 print(f"    {why['reason']} (rules {why['rules_version']})")
 
 
+def try_new_model(graph: CompiledStateGraph, args: argparse.Namespace) -> None:
+    # The `live` nodes have no side effects, so a new path may run them. Others give their record.
+    results = backtest(graph, nodes={"risk": stressed_risk}, live=["decide", "approve", "reject"])
+    changed = [result for result in results if result.decisions or result.stopped]
+    print(f"With the stressed risk model, {len(changed)} of {len(results)} would go another way.")
+    for result in changed:
+        print(result)
+
+
 def demo(database: Path) -> None:
     for suffix in ("", "-wal", "-shm"):
         Path(f"{database}{suffix}").unlink(missing_ok=True)
@@ -68,6 +78,7 @@ def demo(database: Path) -> None:
         ["apply", sample],
         ["answer", "L-1002", "138000"],
         ["history", "L-1002"],
+        ["backtest"],
         ["apply", sample],
     ):
         words = ["-m", __package__, *command, "--db", str(database)]
@@ -121,7 +132,8 @@ def parse() -> argparse.Namespace:
     answering.add_argument("income", type=income)
     command("expire", "Reject the applications whose proof of income is overdue.")
     command("history", "List an application's steps, oldest first.").add_argument("id")
-    commands.add_parser("demo", help="Run each command on the sample, in a fresh demo.db.")
+    command("backtest", "Replay the applications on file with a new risk model. None is changed.")
+    commands.add_parser("demo", help="Show the commands on the sample, in a fresh demo.db.")
     return parser.parse_args()
 
 
@@ -130,7 +142,8 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show Chinese.
     if args.command == "demo":
         return demo(Path("demo.db"))
-    run = {"apply": apply, "answer": answer, "expire": expire, "history": history}[args.command]
+    commands = {"apply": apply, "answer": answer, "expire": expire, "history": history}
+    run = {**commands, "backtest": try_new_model}[args.command]
     refusals = (ConcurrencyError, RulesError, StorageError, UnknownInterruptError)
     try:
         with SqliteSaver.from_conn_string(str(args.db)) as saver:

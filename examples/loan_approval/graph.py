@@ -85,9 +85,9 @@ def ask_for_proof(loan: Loan) -> Command[Literal["risk", "decide"]]:
 
 
 def stressed_risk(loan: Loan) -> Loan:
-    """A candidate for `risk`: could the applicant still pay after losing a third of the income?"""
+    """A candidate for `risk`: could the applicant still pay after losing half the income?"""
     asked = loan["application"]
-    return {"findings": [affordability(replace(asked, annual_income=asked.annual_income * 2 / 3))]}
+    return {"findings": [affordability(replace(asked, annual_income=asked.annual_income / 2))]}
 
 
 def yearly_rate(score: int) -> Decimal:

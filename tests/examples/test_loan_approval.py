@@ -38,7 +38,7 @@ def test_demo_pauses_answers_and_does_not_apply_twice(run, tmp_path):
     (tmp_path / "demo.db").write_text("left from before")
     done = run("demo")
     assert done.returncode == 0, done.stderr
-    _, applied, answered, history, again = done.stdout.split("\n$ python ")
+    _, applied, answered, history, backtested, again = done.stdout.split("\n$ python ")
     assert [line.split(" (")[0] for line in applied.splitlines() if line.startswith("L-")] == [
         "L-1001: approved",
         "L-1002: waiting for proof of income",
@@ -52,6 +52,9 @@ def test_demo_pauses_answers_and_does_not_apply_twice(run, tmp_path):
     assert "L-1002: approved" in answered
     assert "compliance, credit, risk" in history and history.endswith("approve\n")
     assert "needs verified income (rules 1+" in history and "prove? 138000.00" in history
+    assert "1 of 6 would go another way" in backtested and "'L-1002': differs" in backtested
+    assert "decision: 'approved' -> 'rejected'" in backtested
+    assert "L-1002: already on file, approved" in again
     assert again.count("already on file") == 6
     with SqliteSaver.from_conn_string(str(tmp_path / "demo.db")) as saver:
         assert len(list(builder.compile(saver).get_state_history("L-1001"))) == 5
