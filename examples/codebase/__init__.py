@@ -1,0 +1,1 @@
+"""An analyst for a directory of source code."""

@@ -1,0 +1,1 @@
+"""Equipment diagnosis from sensor readings."""

@@ -1,0 +1,1 @@
+"""Questions about a long policy, answered department by department."""

@@ -1,0 +1,1 @@
+"""From a vague request to a reviewed specification."""

@@ -1,0 +1,1 @@
+"""Research over a folder of documents."""

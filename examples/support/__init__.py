@@ -1,0 +1,1 @@
+"""Customer support on a shop's database."""
