@@ -1,4 +1,4 @@
-"""Real PostgreSQL, PgBouncer and Redis servers on loopback, for tests and benchmarks.
+"""Real PostgreSQL, PgBouncer, Redis and Temporal servers on loopback, for tests and benchmarks.
 
 Each keeps its port and its data across `stop`, `kill` and `restart`. As a context manager, a
 server starts on entry, and on exit stops and deletes its folder.
@@ -215,3 +215,31 @@ class Redis(Server):
                 return connection.recv(64) == b"+PONG\r\n"
         except OSError:
             return False
+
+
+class Temporal(Server):
+    """Temporal's development server, which keeps its history in memory."""
+
+    program_name = "temporal"
+    refuses_root = False
+
+    @property
+    def address(self):
+        return f"127.0.0.1:{self.port}"
+
+    def spawn(self, *command):
+        return super().spawn("env", "TEMPORAL_VERSION_CHECK_DISABLED=1", *command)
+
+    def arguments(self):
+        quiet = ["--headless", "--log-level", "error"]
+        return ["server", "start-dev", "--ip", "127.0.0.1", "--port", str(self.port), *quiet]
+
+    def answers(self):
+        # Asked before the port is open, Temporal's own client would back off for seconds.
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", self.port)):
+                return False
+        asking = [self.program, "operator", "namespace", "describe", "--namespace", "default"]
+        return not subprocess.run(
+            [*asking, "--address", self.address], capture_output=True
+        ).returncode

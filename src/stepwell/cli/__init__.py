@@ -10,9 +10,14 @@ from importlib import import_module
 import typer
 
 COMMANDS = {
+    "serve": "Serve graphs over HTTP, to LangGraph's clients.",
+    "worker": "Execute a server's runs from Temporal.",
     "migrate": "Move a LangGraph program to Stepwell.",
     "export": "Write threads to JSON Lines.",
     "import": "Bring threads from an export, or from LangGraph's database.",
+    "check": "Tell which stored threads a graph could not resume.",
+    "backtest": "Replay stored threads with some nodes or rules replaced.",
+    "case": "Turn a recorded thread into a pytest case.",
 }
 
 

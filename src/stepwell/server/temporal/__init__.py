@@ -1,0 +1,1 @@
+"""Dispatch by Temporal. Only ids pass through it; state stays in the journal."""
