@@ -175,10 +175,10 @@ def test_callers_see_only_their_own(tmp_path):
         seen = call(ANN, "POST", "/runs/wait", assistant_id="colours", input={}).json()
         assert seen["log"][2] == "ann@a.example"
 
-        http.app.state.service.graphs["steps"].invoke({}, "made by a program")
+        http.app.state.service.graphs["asks"].invoke({}, "made by a program")
         assert call(ANN, "POST", "/threads", thread_id="made by a program").status_code == 409
-        adopted = {"thread_id": "made by a program", "metadata": {"graph_id": "steps"}}
-        assert call(ROOT, "POST", "/threads", **adopted).json()["values"]["log"][-1] == "last"
+        adopted = {"thread_id": "made by a program", "metadata": {"graph_id": "asks"}}
+        assert call(ROOT, "POST", "/threads", **adopted).json()["values"]["log"] == ["first"]
 
 
 def test_it_is_mounted_with_a_hook(tmp_path):
@@ -238,8 +238,10 @@ def test_schemathesis_finds_no_fault_in_a_project(processes, tmp_path):
     # With ids that exist, requests get past the look-ups.
     (tmp_path / "schemathesis.toml").write_text(
         '[parameters]\n"path.thread_id" = "t"\n"path.assistant_id" = "agent"\n'
+        '"body.after_seconds" = 0\n'
     )
-    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance"
+    checks += ",response_schema_conformance"
     options = ["--checks", checks, "--phases", "fuzzing", "--max-examples", "8", "--seed", "1"]
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     done = subprocess.run(

@@ -64,8 +64,7 @@ async def fire(service: Service, cron_id: str, occasion: str) -> None:
         metadata={**cron["metadata"], "cron_id": cron_id},
         on_completion=cron["on_run_completed"],
     )
-    # Its owner's right to the thread and to the assistant was checked when the cron was made.
-    who = Identity(found.owner, sees_all=True)
+    who = Identity(found.owner, cron["sees_all"])
     try:
         await admission.accept(service, who, cron["thread_id"], body, key=f"{cron_id} {occasion}")
     except RefusedError as refusal:

@@ -101,9 +101,8 @@ class _Attempt:
         return run if is_own else None
 
     def _begin(self, sql: Sql) -> bool:
-        sql(
-            "UPDATE stepwell_api_runs SET is_sent = 1 WHERE run_id = ? AND cancel = ''", self.run_id
-        )
+        # This also locks the row against a cancellation, and against another worker.
+        sql("UPDATE stepwell_api_runs SET is_sent = 1 WHERE run_id = ?", self.run_id)
         if (run := self._own(sql, with_request=True)) is None:
             return False
         self.order = Order.of(self.database, run)

@@ -8,11 +8,13 @@ from contextlib import contextmanager, suppress
 from itertools import takewhile
 from typing import NamedTuple
 
-END = 2**62
-"""The id of a run's last event. Before it, ids count up from the attempt's number times this:"""
 ATTEMPT = 10**9
+"""The ids of an attempt's events count up from its number times this."""
+END = 2**62
+"""The id of a run's last event."""
 
-_RUN_BYTES, _FINISHED_BYTES, _EVENT_OVERHEAD = 16 * 2**20, 64 * 2**20, 400
+_RUN_BYTES, _FINISHED_BYTES = 16 * 2**20, 64 * 2**20
+_CHANNEL_OVERHEAD, _EVENT_OVERHEAD = 1200, 200
 
 
 class Event(NamedTuple):
@@ -26,7 +28,7 @@ class Channel:
 
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
-        self.size = self.last_id = self.readers = 0
+        self.size, self.last_id, self.readers = _CHANNEL_OVERHEAD, 0, 0
         self.ended_at = 0.0
         self._waiters: list[asyncio.Future[None]] = []
 

@@ -56,7 +56,10 @@ class _StrictRoute(APIRoute):
 
 
 def new_router(tag: str) -> APIRouter:
-    problem = {"model": Problem, "description": "Refused, with the cause."}
+    problem = {
+        "description": "Refused, with the cause.",
+        "content": {"application/json": {"schema": Problem.model_json_schema()}},
+    }
     return APIRouter(tags=[tag], route_class=_StrictRoute, responses={"4XX": problem, 503: problem})
 
 

@@ -58,7 +58,8 @@ def _changed(call: Caller, cron: dict[str, Any], body: CronChange) -> dict[str, 
 def _shown(cron: dict[str, Any]) -> dict[str, Any]:
     table = crons.timetable(cron)
     due = crons.next_time(table) if table else None
-    return cron | {"next_run_date": due and moment(due)}
+    shown = {name: value for name, value in cron.items() if name != "sees_all"}
+    return shown | {"next_run_date": due and moment(due)}
 
 
 async def _create(call: Caller, thread_id: str | None, body: CronBody) -> Response:
@@ -69,6 +70,7 @@ async def _create(call: Caller, thread_id: str | None, body: CronBody) -> Respon
         "cron_id": cron_id,
         "thread_id": thread_id,
         "user_id": call.who.name or None,
+        "sees_all": call.who.sees_all,
         "timezone": "UTC",
         "end_time": None,
         "enabled": True,
