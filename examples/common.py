@@ -8,11 +8,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from langchain_core.exceptions import LangChainException
+from langchain_core.exceptions import (
+    LangChainException,
+    ModelInvalidRequestError,
+    ModelRefusalError,
+)
 from langchain_core.messages import AIMessage, BaseMessage
 
 from stepwell.checkpoint.sqlite import SqliteSaver
@@ -82,7 +86,9 @@ def started(args: argparse.Namespace) -> Iterator[App]:
             yield App(model, saver, args.prompt_tokens)
     except BudgetError as error:
         sys.exit(f"error: {error} The budget is --prompt-tokens.")
-    except (LangChainException, BudgetExceededError) as error:
+    except BudgetExceededError as error:
+        sys.exit(f"error: {error} To start anew, give another --db.")
+    except LangChainException as error:
         said = CONTROL.sub("", str(error).partition("\n")[0])
         sys.exit(f"error: {said}\nFinished steps are kept. Run the same command to go on.")
     except (InputError, ModelConfigError, ConcurrencyError, StorageError, OSError) as error:
@@ -185,10 +191,13 @@ def chat(
     graph: CompiledStateGraph, thread: str, label: str, answer: Callable[[Any], Any] = ask
 ) -> None:
     """Finish the turn that an earlier process left, then take the user's messages."""
-    if graph.get_state(thread).next:
-        run(graph, None, thread, answer)
-    for line in lines(label):
-        run(graph, {"messages": [("user", line)]}, thread, answer)
+    unfinished = [None] if graph.get_state(thread).next else []
+    for given in chain(unfinished, ({"messages": [("user", line)]} for line in lines(label))):
+        try:
+            run(graph, given, thread, answer)
+        except (BudgetError, ModelInvalidRequestError, ModelRefusalError) as error:
+            # Trying this turn again would fail again, and must not block the conversation.
+            say(f"[that message was not answered: {error}]")
 
 
 def open_tables(path: Path, script: str) -> sqlite3.Connection:

@@ -30,7 +30,7 @@ def parts_of(files: dict[str, str]) -> dict[str, list[str]]:
     for depth in (4, 3, 2, 1):
         parts = defaultdict(list)
         for name in files:
-            parts["/".join(name.split("/")[:-1][:depth]) or "."].append(name)
+            parts["/".join(name.split("/")[:-1][:depth]) or "top folder"].append(name)
         if len(parts) <= MOST_PARTS:
             break
     return dict(sorted(parts.items(), key=lambda part: -sum(len(files[n]) for n in part[1])))

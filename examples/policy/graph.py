@@ -67,7 +67,7 @@ def build(app: App, source: str, text: str):
 
     def answer(inquiry: Inquiry) -> Inquiry:
         if not inquiry["findings"]:
-            note("no passage was found that answers this")
+            note("there is no finding to answer from")
             return {"answer": ""}
         reply = app.write(
             "Answer from these findings only, in the question's language. Keep their [numbers].",

@@ -89,9 +89,10 @@ def build(app: App, turns: int, drafts: int):
     def analyse(project: Project) -> Command[Literal["interview", "team"]]:
         fields = {"answers so far": project["answers"]}
         prompt = app.prompt(ANALYST, fields=fields, question=project["request"])
-        asked = structured(app.model, Unclear).invoke(prompt).questions
+        asked = map(str.strip, structured(app.model, Unclear).invoke(prompt).questions)
+        answered = "\n".join(project["answers"])
         new = [
-            q for q in dict.fromkeys(asked) if not any(a.startswith(q) for a in project["answers"])
+            question for question in dict.fromkeys(asked) if question and question not in answered
         ]
         return Command(goto="interview" if new else "team", update={"questions": new})
 

@@ -66,7 +66,7 @@ def build(app: App, documents: dict[str, str], most_rounds: int):
 
     def summarise(state: Research) -> Research:
         if not (found := numbered(state["findings"])):
-            note("no passage was found that answers this")
+            note("there is no finding to answer from")
             return {"summary": ""}
         reply = app.write(SUMMARISE, documents=found, question=state["question"])
         return {"summary": str(reply.text)}

@@ -46,10 +46,11 @@ def build(app: App, shop: Path, customer: str):
         post_model_hook=retry_malformed_calls,
         state_schema=Turn,
     )
-    graph = StateGraph(Conversation).add_node(give_up)
-    graph.add_node("summarise", summarizer(model, max_tokens=app.prompt_tokens // 2))
-    graph.add_node("agent", agent).add_edge(START, "summarise").add_edge("summarise", "agent")
-    return graph.compile(app.saver, name="support", budget=Budget(model_calls=10, then="give_up"))
+    capped = StateGraph(Conversation).add_node("agent", agent).add_node(give_up)
+    answer = capped.add_edge(START, "agent").compile(budget=Budget(model_calls=10, then="give_up"))
+    summarise = summarizer(model, max_tokens=app.prompt_tokens // 2)
+    graph = StateGraph(Conversation).add_sequence([("summarise", summarise), ("answer", answer)])
+    return graph.add_edge(START, "summarise").compile(app.saver, name="support")
 
 
 def review(call: dict):

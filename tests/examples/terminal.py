@@ -11,7 +11,7 @@ from unittest.mock import patch
 from tests.model_server import ModelServer, malformed_call, rate_limit
 
 
-def command(folder, name, *words, script=(), typed=(), streams=True):
+def command(folder, name, *words, script=(), typed=()):
     """What `python -m examples.<name>` prints in `folder`, and the requests that it made.
 
     Nothing but the files in `folder` lasts from one call to the next.
@@ -27,7 +27,7 @@ def command(folder, name, *words, script=(), typed=(), streams=True):
     ):
         runpy.run_module(f"examples.{name}", run_name="__main__")
     assert callable(script) or not server.script
-    assert not (streams and server.requests) or any(r.body.get("stream") for r in server.requests)
+    assert not server.requests or any(request.body.get("stream") for request in server.requests)
     screen.seek(0)
     return screen.read(), server.requests
 

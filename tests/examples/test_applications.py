@@ -73,6 +73,14 @@ def test_support_summarises_a_long_conversation(tmp_path):
     assert "They like tea." in requests[-1].text and "Fact 0" not in requests[-1].text
 
 
+def test_a_message_that_cannot_be_answered_does_not_block_the_conversation(tmp_path):
+    words = ["support", "--prompt-tokens", 500]
+    shown, _ = command(tmp_path, *words, typed=["很长" * 900])
+    assert "not answered" in shown
+    shown, _ = command(tmp_path, *words, script=lambda _: "Hello.", typed=["Hi"])
+    assert "not answered" in shown and "Hello." in shown
+
+
 def test_the_shops_rules(tmp_path):
     _, _, open_return = tools_for(tmp_path / "shop.db", "C1")
     for order, said in [
@@ -185,7 +193,7 @@ def test_policy_takes_any_text_and_invents_no_citation(tmp_path):
         command(tmp_path, *words)
     script = [{"names": []}, *[{"finding": "可以", "passages": [9]}] * 3]
     shown, requests = command(tmp_path, *words, "--encoding", "gb18030", script=script)
-    assert "no passage was found" in shown and "宠物不得入内" in requests[1].text
+    assert "no finding" in shown and "宠物不得入内" in requests[1].text
 
 
 def test_research_follows_a_lead_and_stops_when_nothing_is_new(tmp_path):
@@ -234,10 +242,15 @@ def test_requirements_are_clarified_then_written_by_the_team(tmp_path):
 
 
 def test_requirements_go_on_with_assumptions_and_own_up_to_an_unapproved_draft(tmp_path):
-    script = [{"questions": ["When?", "Where?"]}, {"reason": "Go.", "next": "tester"}, "Risks."]
+    script = [
+        {"questions": [" ", "When?", "Where?"]},
+        {"reason": "Go.", "next": "tester"},
+        "Risks.",
+    ]
     script += ["Draft", {"feedback": "Vague.", "approved": False}]
     words = ["requirements", "An app", "--turns", 1, "--drafts", 1]
     shown, requests = command(tmp_path, *words, script=script, typed=[""])
+    assert "When?" in shown
     assert "Where? (Not answered" in requests[-1].text and "did not approve: Vague." in shown
 
 
