@@ -202,7 +202,7 @@ def test_an_answer_reaches_its_own_question_once(server, client, thread, gate):
 
 
 def test_a_deadline_fires_by_itself(client, thread):
-    client.runs.wait(thread, "asks", input={"seconds": 1})
+    client.runs.wait(thread, "asks", input={"seconds": 2})
     twin = client.threads.copy(thread)["thread_id"]
     for one in (thread, twin):
         until(lambda one=one: log_of(client, one) == ["first", "too late", "last"])
@@ -320,6 +320,8 @@ def test_secret_fields_are_masked_everywhere(server, client, thread):
     ]
     assert [one for one in shown if "4111-1111" in str(one) or "charged ***" not in str(one)] == []
     assert refused(client.runs.wait, thread, "steps", input={}) == 409
+    cron = client.crons.create("vault", schedule="0 0 1 1 *", input=given, enabled=False)
+    assert cron["payload"]["input"] == {"card": "***"}
 
 
 def test_remote_graph(server):

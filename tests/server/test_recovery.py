@@ -1,14 +1,23 @@
 """Runs outlive the processes that accept and execute them."""
 
+import asyncio
 import base64
+import json
 import os
 import signal
 import sqlite3
 from contextlib import closing, suppress
 
 import httpx
+import psycopg
 import pytest
+from temporalio.client import Client
 
+from stepwell.checkpoint.memory import InMemorySaver
+from stepwell.errors import ConcurrencyError
+from stepwell.server.recovery import Permit, fenced, standing
+from stepwell.types import Command
+from tests.server import graphs
 from tests.server.support import Gate, specs, until
 
 STEPS = ["first", "held", "last"]
@@ -135,7 +144,7 @@ def test_killed_and_frozen_workers_are_taken_over(
         assert gate.reached() == workers[-1].process.pid
     workers[0].kill()
     workers[1].process.send_signal(signal.SIGSTOP)
-    processes.start("worker", *options)
+    spare = processes.start("worker", *options)
     for gate in gates:
         gate.reached(times=2)
         gate.open()
@@ -149,5 +158,35 @@ def test_killed_and_frozen_workers_are_taken_over(
         ]
         assert list(listener.runs.join_stream(thread, run))[-1].data == {"last": {"log": ["last"]}}
         assert gate.calls == ["first", "held", "held", "last"]
+
+    # A run that was stored but never sent, and a worker that is told to stop in the middle of it.
+    spare.kill()
+    gate = Gate(tmp_path)
+    thread, run = start(sender, "steps", {**gate.input, "log": ["机密"]}, after_seconds=3600)
+    with psycopg.connect(postgres_url) as database:
+        database.execute("UPDATE stepwell_api_runs SET start_at = 0, updated_at = 0, is_sent = 0")
+    assert gate.reached() == workers[1].process.pid
     workers[1].process.terminate()
-    assert workers[1].process.wait(60) == 0
+    processes.start("worker", *options).ready()
+    gate.open()
+    assert listener.runs.join(thread, run)["log"] == ["机密", *STEPS]
+    assert (workers[1].process.wait(60), gate.calls) == (0, STEPS)
+
+    payloads = asyncio.run(histories(temporal_server.address))
+    assert run.encode() in payloads and "机密".encode() not in payloads
+    assert json.dumps("机密").strip('"').encode() not in payloads
+
+
+async def histories(address):
+    found = (await Client.connect(address)).list_workflows().map_histories()
+    return b"".join([event.SerializeToString() async for one in found for event in one.events])
+
+
+def test_an_attempt_that_slept_before_its_claim_writes_nothing():
+    graph = fenced(graphs.asks.copy({"checkpointer": InMemorySaver()}))
+    woken = Permit(standing(graph.checkpointer, "t").seq)
+    graph.invoke({}, "t", control=Permit(0))
+    for given in ({"log": ["twice"]}, Command(resume="twice")):
+        with pytest.raises(ConcurrencyError):
+            graph.invoke(given, "t", control=woken)
+    assert (graph.get_state("t").values, graph.get_status("t")) == ({"log": ["first"]}, "waiting")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import pkgutil
@@ -18,6 +19,10 @@ from stepwell.extras import needs_extra
 
 if TYPE_CHECKING:
     from stepwell.server.auth import Auth
+
+Keep = Annotated[
+    float, typer.Option(min=1, help="How long events, and runs without a thread, can be joined.")
+]
 
 _KEY_VARIABLES = {"STEPWELL_API_KEYS": False, "STEPWELL_ADMIN_KEYS": True}
 
@@ -39,6 +44,7 @@ def command(
     max_running: Running = 2000,
     max_queued: Annotated[int, typer.Option(min=1, help="Unfinished runs in all.")] = 10_000,
     drain_seconds: Drain = 25,
+    keep_seconds: Keep = 600,
 ) -> None:
     """Serve graphs over HTTP, in the protocol of LangGraph's clients.
 
@@ -55,7 +61,12 @@ def command(
                 f"Listening on {host} needs authentication. Set STEPWELL_API_KEYS=name:key, or "
                 "pass --auth."
             )
-        limits = Limits(running=max_running, queued=max_queued, drain_seconds=drain_seconds)
+        limits = Limits(
+            running=max_running,
+            queued=max_queued,
+            drain_seconds=drain_seconds,
+            keep_seconds=keep_seconds,
+        )
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         with (
             socket.create_server((host, port), family=family, backlog=4096) as listener,
@@ -99,6 +110,8 @@ def _run(app: Any, listener: socket.socket, greeting: str) -> None:
         async def _serve(self, sockets: list[socket.socket] | None = None) -> None:
             # Entered here and not by uvicorn, which would bury a failure in a traceback.
             async with app.router.lifespan_context(app):
+                # Collecting among all that has been imported would stall every request.
+                gc.freeze()
                 print(greeting, flush=True)
                 await super()._serve(sockets)
 

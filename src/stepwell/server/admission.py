@@ -185,6 +185,8 @@ def _store(service: Service, sql: Sql, request: Request) -> Run:
     thread = thread if is_new else tables.lock(sql, run.thread_id)
     if thread is None or not request.who.sees(thread.owner):
         raise not_found("thread", run.thread_id)
+    if thread.is_temporary and thread.thread_id != derived_id(run.run_id):
+        raise not_found("thread", run.thread_id)
     if is_new and not thread.is_temporary:
         check_adoption(service, request.who, run.thread_id)
     if not is_new and (earlier := tables.run(sql, run.run_id)) is not None:

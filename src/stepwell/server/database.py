@@ -85,6 +85,10 @@ class Database:
     def close(self) -> None:
         """Close what the saver does not own."""
 
+    async def discard(self, thread_ids: list[str]) -> None:
+        """Delete from the journal threads that nobody will use again."""
+        await self.saver.aprune(thread_ids, strategy="delete")
+
     async def rows(self, statement: str, *values: Any) -> list[Any]:
         return await self.read(lambda sql: sql(statement, *values))
 
@@ -151,6 +155,13 @@ class _Sqlite(Database):
 
     async def read(self, work: Callable[[Sql], T]) -> T:
         return await self.saver.off_loop(lambda: work(self._sql))
+
+    async def discard(self, thread_ids: list[str]) -> None:
+        # The saver shrinks the file after each thread, which cannot keep up with new runs.
+        delete = (
+            f"DELETE FROM stepwell_threads WHERE thread_id IN ({', '.join('?' * len(thread_ids))})"
+        )
+        await self.transact(lambda sql: sql(delete, *thread_ids))
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:

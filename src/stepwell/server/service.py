@@ -43,7 +43,7 @@ class Service:
         *,
         is_worker: bool = False,
     ) -> None:
-        self.saver, self.limits = saver, limits
+        self.saver, self.limits, self._is_worker = saver, limits, is_worker
         self.database = open_database(saver, is_shared=temporal is not None)
         stores = {id(graph.store): graph.store for graph in graphs.values() if graph.store}
         if len(stores) > 1:
@@ -78,7 +78,8 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         try:
             await self._stack.enter_async_context(self.dispatcher.working())
-            self.spawn(self._keep_up())
+            if not self._is_worker:
+                self.spawn(self._keep_up())
             if isinstance(self.streams, Relay):
                 self.spawn(self.streams.pump())
             self.is_ready = True
@@ -142,16 +143,14 @@ class Service:
                 before = time.time() - self.limits.keep_seconds
                 await self.streams.forget(before)
                 while expired := await self.database.rows(_EXPIRED, before, before):
-                    for (thread_id,) in expired:
-                        await self.saver.adelete_thread(thread_id)
+                    await self.database.discard([thread_id for (thread_id,) in expired])
                     await self.database.transact(partial(_forget, expired))
             except Exception as error:
                 log.warning("Could not clear away old runs: %s", error)
 
 
 def _forget(threads: list[tuple[str]], sql: Sql) -> None:
-    for (thread_id,) in threads:
-        tables.delete_thread(sql, thread_id)
+    tables.delete_threads(sql, *(thread_id for (thread_id,) in threads))
 
 
 def _default_assistant(graph_id: str) -> dict[str, Any]:

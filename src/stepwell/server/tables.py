@@ -143,6 +143,7 @@ def delete_run(sql: Sql, run_id: str) -> None:
     sql("DELETE FROM stepwell_api_runs WHERE run_id = ?", run_id)
 
 
-def delete_thread(sql: Sql, thread_id: str) -> None:
+def delete_threads(sql: Sql, *thread_ids: str) -> None:
+    marks = ", ".join("?" * len(thread_ids))
     for table in ("runs", "threads"):
-        sql(f"DELETE FROM stepwell_api_{table} WHERE thread_id = ?", thread_id)
+        sql(f"DELETE FROM stepwell_api_{table} WHERE thread_id IN ({marks})", *thread_ids)

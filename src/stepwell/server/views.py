@@ -29,6 +29,12 @@ class View:
                 mask.learn_from(values)
         return lambda value: mask.value(plain(value))
 
+    def input(self, given: Any) -> Any:
+        mask = Mask()
+        mask.names = self.secrets
+        mask.learn_from(given)
+        return mask.value(given)
+
     def state(self, snapshot: StateSnapshot, show: Any = None) -> dict[str, Any]:
         show = show or self.mask(snapshot)
         return {

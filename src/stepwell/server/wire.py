@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from base64 import b64encode
 from collections import deque
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ from typing import Any
 
 import msgspec
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from stepwell.server.errors import describe
 from stepwell.types import Interrupt, Send
@@ -18,7 +20,7 @@ _AS_IS = frozenset({str, int, bool, type(None)})
 
 def _unknown(value: Any) -> Any:
     # Not `repr`: that of a client or a connection may hold a credential.
-    return value.tolist() if hasattr(value, "tolist") else f"<{type(value).__name__}>"
+    return plain(value.tolist()) if hasattr(value, "tolist") else f"<{type(value).__name__}>"
 
 
 def plain(value: Any) -> Any:
@@ -43,7 +45,11 @@ def plain(value: Any) -> Any:
         return {"node": value.node, "input": plain(value.arg)}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    return msgspec.to_builtins(value, enc_hook=_unknown, str_keys=True)
+    if isinstance(value, msgspec.Struct):
+        return plain(msgspec.structs.asdict(value))
+    if isinstance(value, bytes | bytearray):
+        return b64encode(value).decode()
+    return to_jsonable_python(value, fallback=_unknown)
 
 
 def encode(value: Any) -> bytes:

@@ -55,10 +55,15 @@ def _changed(call: Caller, cron: dict[str, Any], body: CronChange) -> dict[str, 
     return cron | {"updated_at": moment(time.time())}
 
 
-def _shown(cron: dict[str, Any]) -> dict[str, Any]:
+def _shown(call: Caller, cron: dict[str, Any]) -> dict[str, Any]:
     table = crons.timetable(cron)
     due = crons.next_time(table) if table else None
     shown = {name: value for name, value in cron.items() if name != "sees_all"}
+    if "input" in cron["payload"]:
+        view = call.service.views.get(cron["graph_id"])
+        shown["payload"] = cron["payload"] | {
+            "input": view and view.input(cron["payload"]["input"])
+        }
     return shown | {"next_run_date": due and moment(due)}
 
 
@@ -86,7 +91,7 @@ async def _create(call: Caller, thread_id: str | None, body: CronBody) -> Respon
     await call.database.transact(
         lambda sql: service.crons.add(sql, cron_id, document, thread_id or "")
     )
-    return Json(_shown(cron))
+    return Json(_shown(call, cron))
 
 
 @router.post("/runs/crons")
@@ -104,7 +109,7 @@ async def _matching(call: Caller, wanted: CronFilter) -> list[dict[str, Any]]:
     default = call.service.default_assistant(wanted.assistant_id or "")
     assistant_id = default["assistant_id"] if default else wanted.assistant_id
     return [
-        _shown(cron)
+        _shown(call, cron)
         for cron in await call.database.read(lambda sql: call.service.crons.seen_by(sql, call.who))
         if assistant_id in (None, cron["assistant_id"])
         and wanted.thread_id in (None, cron["thread_id"])
@@ -133,7 +138,7 @@ async def update_cron(call: Call, cron_id: PathId, body: CronChange) -> Response
 
     cron = await call.database.transact(update)
     await call.service.dispatcher.schedule(cron_id, crons.timetable(cron))
-    return Json(_shown(cron))
+    return Json(_shown(call, cron))
 
 
 @router.delete("/runs/crons/{cron_id}", status_code=204)

@@ -150,7 +150,7 @@ async def create_thread(call: Call, body: ThreadBody) -> Response:
         try:
             await states.edit(call, thread, {}, steps)
         except RefusedError:
-            await call.database.transact(lambda sql: tables.delete_thread(sql, thread_id))
+            await call.database.transact(lambda sql: tables.delete_threads(sql, thread_id))
             raise
     return await get_thread(call, thread_id)
 
@@ -212,18 +212,21 @@ async def update_thread(call: Call, thread_id: PathId, body: ThreadChange) -> Re
 async def copy_thread(call: Call, thread_id: PathId) -> Response:
     source = await call.service.thread(thread_id, call.who)
     twin = Thread(str(uuid.uuid4()), call.who.name, source.graph_id, source.metadata, source.status)
-    await call.service.saver.acopy_thread(thread_id, twin.thread_id)
+
+    def deadline(sql: Sql) -> Run | None:
+        waiting = tables.runs(sql, "thread_id = ? AND status = 'scheduled'", thread_id)
+        return tables.run(sql, waiting[0].run_id, with_request=True) if waiting else None
 
     def record(sql: Sql) -> Run | None:
         tables.insert(sql, twin)
-        waiting = tables.runs(sql, "thread_id = ? AND status = 'scheduled'", thread_id)
-        timer = tables.run(sql, waiting[0].run_id, with_request=True) if waiting else None
-        if timer is None or timer.request is None:
+        if like is None or like.request is None:
             return None
-        order = Order.of(call.database, timer)
-        timer.thread_id, timer.owner = twin.thread_id, twin.owner
-        return add_timer(call.database, sql, timer, order, timer.start_at)
+        like.thread_id, like.owner = twin.thread_id, twin.owner
+        return add_timer(call.database, sql, like, Order.of(call.database, like), like.start_at)
 
+    # Read first, since the deadline may pass while the thread is being copied.
+    like = await call.database.read(deadline)
+    await call.service.saver.acopy_thread(thread_id, twin.thread_id)
     if (timer := await call.database.transact(record)) is not None:
         await call.service.send(timer)
     return await get_thread(call, twin.thread_id)
@@ -246,7 +249,7 @@ async def delete_thread(call: Call, thread_id: PathId) -> Response:
         tables.lock(sql, thread_id)
         if tables.active(sql, thread_id) or service.saver.thread(thread_id):
             raise RefusedError(409, "A run was started while the thread was being deleted.")
-        tables.delete_thread(sql, thread_id)
+        tables.delete_threads(sql, thread_id)
 
     await call.database.transact(delete)
     return nothing()
