@@ -6,6 +6,8 @@ from base64 import b64encode
 from collections import deque
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from fractions import Fraction
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -49,6 +51,8 @@ def plain(value: Any) -> Any:
         return plain(msgspec.structs.asdict(value))
     if isinstance(value, bytes | bytearray):
         return b64encode(value).decode()
+    if isinstance(value, PurePath | Fraction):
+        return str(value)
     return to_jsonable_python(value, fallback=_unknown)
 
 

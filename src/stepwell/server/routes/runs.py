@@ -42,6 +42,17 @@ class EventStream(StreamingResponse):
     media_type = "text/event-stream"
 
 
+_EVENT = {
+    "type": "object",
+    "properties": {name: {"type": "string"} for name in ("event", "data", "id")},
+}
+_STREAMING: dict[str, Any] = {
+    "response_class": EventStream,
+    "status_code": 200,
+    "responses": {200: {"content": {EventStream.media_type: {"schema": _EVENT}}}},
+}
+
+
 class CancelBody(Body):
     thread_id: Id | None = None
     run_ids: Annotated[list[Id], Field(max_length=1000)] | None = None
@@ -108,7 +119,7 @@ async def wait_without_thread(call: Call, body: RunBody, key: Key = None) -> Res
     return await _start(call, None, body, key, "wait")
 
 
-@router.post("/runs/stream", response_class=EventStream, status_code=200)
+@router.post("/runs/stream", **_STREAMING)
 async def stream_without_thread(call: Call, body: RunBody, key: Key = None) -> Response:
     return await _start(call, None, body, key, "stream")
 
@@ -123,7 +134,7 @@ async def wait_run(call: Call, thread_id: PathId, body: RunBody, key: Key = None
     return await _start(call, thread_id, body, key, "wait")
 
 
-@router.post("/threads/{thread_id}/runs/stream", response_class=EventStream, status_code=200)
+@router.post("/threads/{thread_id}/runs/stream", **_STREAMING)
 async def stream_run(call: Call, thread_id: PathId, body: RunBody, key: Key = None) -> Response:
     return await _start(call, thread_id, body, key, "stream")
 
@@ -205,9 +216,7 @@ async def join_run(
     return await _wait(call, await _find(call, thread_id, run_id), cancel_on_disconnect)
 
 
-@router.get(
-    "/threads/{thread_id}/runs/{run_id}/stream", response_class=EventStream, status_code=200
-)
+@router.get("/threads/{thread_id}/runs/{run_id}/stream", **_STREAMING)
 async def join_stream(
     call: Call,
     thread_id: PathId,
