@@ -63,7 +63,7 @@ def test_a_mounted_app_without_authentication_serves_only_this_machine(tmp_path)
         ({"stream_mode": "lifecycle"}, "stream_mode"),
         ({"config": {"callbacks": ["x"]}}, "callbacks"),
         ({"config": {"configurable": {"__pregel_read": 1}}}, "set by the server"),
-        ({"config": {"configurable": {"langgraph_auth_user_id": "root"}}}, "set by the server"),
+        ({"config": {"configurable": {"checkpoint_ns": "inner"}}}, "set by the server"),
         ({"config": {"configurable": {"thread_id": "theirs"}}}, "names another"),
         ({"checkpoint": {"thread_id": "theirs"}}, "names another"),
         ({"command": {"graph": "__parent__"}}, "graph"),
@@ -172,7 +172,8 @@ def test_callers_see_only_their_own(tmp_path):
         trail = call(ANN, "GET", "/threads/t/audit").json()
         assert trail[0]["actor"] == "ann@a.example"
         assert [answer["actor"] for entry in trail for answer in entry["answers"]] == ["root"]
-        seen = call(ANN, "POST", "/runs/wait", assistant_id="colours", input={}).json()
+        posing = {"config": {"configurable": {"langgraph_auth_user_id": "root", "run_id": "r"}}}
+        seen = call(ANN, "POST", "/runs/wait", assistant_id="colours", input={}, **posing).json()
         assert seen["log"][2] == "ann@a.example"
 
         http.app.state.service.graphs["asks"].invoke({}, "made by a program")

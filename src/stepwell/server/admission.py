@@ -77,6 +77,7 @@ async def prepare(
     key: str | None = None,
     waits: bool = False,
 ) -> Request:
+    check_completion(thread_id, body.on_completion)
     assistant = await service.assistant(body.assistant_id, who)
     graph_id = assistant["graph_id"]
     graph = service.view(graph_id).graph
@@ -98,6 +99,11 @@ async def prepare(
         await service.saver.off_loop(partial(_bind, graph, request, order))
     run.request = order.sealed(service.database, run_id)
     return request
+
+
+def check_completion(thread_id: str | None, on_completion: str | None) -> None:
+    if thread_id is not None and on_completion == "delete":
+        raise RefusedError(422, "Only a run without a thread can delete its thread when it ends.")
 
 
 def check_settings(graph: AnyGraph, body: RunSettings) -> None:

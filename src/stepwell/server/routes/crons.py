@@ -50,6 +50,7 @@ def _changed(call: Caller, cron: dict[str, Any], body: CronChange) -> dict[str, 
         name: value for name, value in given.items() if value is not None or name == "end_time"
     }
     cron = cron | given | {"payload": cron["payload"] | payload, "metadata": metadata}
+    admission.check_completion(cron["thread_id"], cron["on_run_completed"])
     crons.check(cron["schedule"], cron["timezone"])
     admission.check_settings(call.service.view(cron["graph_id"]).graph, body)
     return cron | {"updated_at": moment(time.time())}

@@ -67,8 +67,6 @@ def _headers(run: Run, rejoin: str = "") -> dict[str, str]:
 async def _start(
     call: Caller, thread: str | None, body: RunBody, key: str | None, how: str
 ) -> Response:
-    if thread is not None and body.on_completion == "delete":
-        raise RefusedError(422, "on_completion: only a run without a thread can delete its own.")
     run = await admission.accept(call.service, call.who, thread, body, key=key, waits=how == "wait")
     cancels = body.on_disconnect == "cancel"
     if how == "wait":
