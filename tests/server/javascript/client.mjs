@@ -36,13 +36,19 @@ await client.store.deleteItem(["js"], "key");
 for (const fetchStateHistory of [false, true]) {
   let stream;
   function Chat() {
-    stream = useStream({ apiUrl, assistantId: "chat", fetchStateHistory });
+    const rendered = useStream({ apiUrl, assistantId: "chat", fetchStateHistory });
+    // Like a person, the test acts on the page only once the hook's own effects have run.
+    React.useEffect(() => {
+      stream = rendered;
+    });
     // Reading this while rendering is what subscribes the hook to tokens.
-    return String(stream.messages.length);
+    return String(rendered.messages.length);
   }
   async function until(condition) {
+    const deadline = Date.now() + 30_000;
     while (!stream || stream.isLoading || !condition()) {
       assert.ifError(stream?.error);
+      assert.ok(Date.now() < deadline, `${condition}: ${JSON.stringify(stream?.values)}`);
       await sleep(10);
     }
   }
