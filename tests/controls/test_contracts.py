@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.controls import Secret
 from stepwell.errors import InvalidGraphError, InvalidUpdateError
-from stepwell.types import Command, interrupt
+from stepwell.types import Command, RetryPolicy, Send, interrupt
 from tests.engine.support import says, wired
 
 
@@ -182,3 +182,22 @@ def test_a_rejected_secret_is_not_quoted():
     with pytest.raises(InvalidUpdateError, match="pin: String should have at most") as raised:
         wired(">a", Model).compile().invoke({"name": "n", "pin": PIN * 9})
     assert PIN[:8] not in "".join(traceback.format_exception(raised.value))
+
+
+def test_an_optional_secret_is_kept_from_sent_tasks_and_bare_streams_and_keeps_its_retries():
+    class State(TypedDict):
+        pin: Annotated[str, Secret] | None
+        name: str
+
+    seen, trouble = [], [ConnectionError(111, f"refused {PIN}")]
+
+    def flaky(state):
+        if trouble:
+            raise trouble.pop()
+        return {"pin": "12"}
+
+    options = {"reads": ["pin"], "retry_policy": RetryPolicy(initial_interval=0)}
+    graph = wired(">a", State, a=(flaky, options), w=seen.append)
+    app = graph.add_conditional_edges("a", lambda s: Send("w", s)).compile()
+    chunks = app.stream({"pin": PIN, "name": "n"}, output_keys="pin", stream_mode="values")
+    assert (list(chunks), seen) == (["***", "***"], [{"name": "n"}])

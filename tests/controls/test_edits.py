@@ -3,8 +3,8 @@
 import pytest
 
 from stepwell.controls import GraphEdit, edit_graph
-from stepwell.errors import InvalidGraphError
-from stepwell.types import Command
+from stepwell.errors import InvalidGraphError, InvalidRouteError
+from stepwell.types import Command, Send
 from tests.engine.support import asks, past, says, wired
 
 
@@ -76,3 +76,22 @@ def test_an_edit_is_checked_as_compile_would(reopen):
         app.invoke({}, "t")
     assert len(raised.value.problems) == 3
     assert app.get_state("t").next == ("a",)
+
+
+def test_an_approval_holds_only_for_the_edit_that_was_shown(reopen):
+    def propose(state):
+        edit_graph(GraphEdit().add_node("n", "step", name=state["x"]), needs_approval=True)
+
+    app = wired(">a", a=propose).add_factory("step", says).compile(reopen())
+    app.invoke({"x": 1}, "t")
+    (again,) = app.invoke(Command(resume=True, update={"x": 2}), "t")["__interrupt__"]
+    assert again.value["edit"][0]["arguments"] == {"name": 2}
+
+
+def test_a_send_cannot_pass_by_an_inserted_step():
+    edit = GraphEdit().add_node("review", "step", name="review").insert("review", ("a", "b"))
+    graph = wired(">a", a=lambda s: edit_graph(edit) and None, b=says("b")).add_factory(
+        "step", says
+    )
+    with pytest.raises(InvalidRouteError, match="pass by 'review'"):
+        graph.add_conditional_edges("a", lambda s: Send("b", {})).compile().invoke({})

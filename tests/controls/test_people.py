@@ -109,3 +109,15 @@ def test_the_audit_trail_tells_the_tokens_of_a_step(reopen):
     for _ in range(2):
         app.invoke({"messages": "hi"}, "t")
     assert [entry.tokens for entry in app.get_audit_trail("t")] == [0, 0, 7] * 2
+
+
+def test_the_audit_trail_of_a_failed_thread_ends_with_its_answer_and_error(reopen):
+    app = wired(">a", a=lambda s: {"x": 1 // interrupt("?")}).compile(reopen())
+    app.invoke({}, "t")
+    with pytest.raises(TypeError, match="Did you mean 'actor'"):
+        app.invoke(Command(resume=0), "t", acter="ops")
+    with pytest.raises(ZeroDivisionError):
+        app.invoke(Command(resume=0), "t", actor="ops")
+    last = app.get_audit_trail("t")[-1]
+    assert (last.source, last.answers[0].actor) == ("unfinished", "ops")
+    assert "ZeroDivisionError" in last.errors[0]

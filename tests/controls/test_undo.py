@@ -1,8 +1,10 @@
 """Undoing finished nodes, and the keys that make side effects safe to repeat."""
 
+import asyncio
+
 import pytest
 
-from stepwell.errors import ConcurrencyError, UnknownInterruptError
+from stepwell.errors import ConcurrencyError, InvalidUpdateError, UnknownInterruptError
 from stepwell.types import Command, RetryPolicy, Send
 from tests.engine.support import asks, says, wired
 
@@ -120,6 +122,48 @@ def test_a_waiting_thread_can_be_cancelled(call, reopen, undo):
     assert (len(undone), app.get_status("t")) == (2 * undo, "cancelled")
 
 
+@pytest.mark.parametrize("has_saver", [False, True])
+def test_each_visit_is_undone_with_what_it_wrote(reopen, has_saver):
+    refunded = []
+    pay = (lambda s: {"x": s["x"] + 1}, {"undo": lambda s: refunded.append(s["x"])})
+    graph = wired(">a", a=pay, b=fails).add_conditional_edges(
+        "a", lambda s: "a" if s["x"] < 3 else "b"
+    )
+    with pytest.raises(ValueError):
+        graph.compile(has_saver and reopen()).invoke({"x": 0}, "t")
+    assert refunded == [3, 2, 1]
+
+
+@pytest.mark.parametrize("returned", [{"typo": 1}, {"x": print}])
+def test_a_node_whose_update_is_refused_is_undone(reopen, returned):
+    undone = []
+    app = wired(">a", a=(lambda s: returned, {"undo": undone.append})).compile(reopen())
+    with pytest.raises(InvalidUpdateError):
+        app.invoke({}, "t")
+    assert undone == [{"log": []}]
+
+
+def test_an_async_sibling_finishes_and_is_undone():
+    undone = []
+
+    async def slow(state):
+        await asyncio.sleep(0.05)
+
+    with pytest.raises(ValueError):
+        asyncio.run(
+            wired(">a >b", a=(slow, {"undo": undone.append}), b=fails).compile().ainvoke({})
+        )
+    assert len(undone) == 1
+
+
+def test_what_there_is_to_undo_is_stored_at_exit(reopen):
+    undone = []
+    graph = wired(">a >b", a=undoable("a", undone), b=asks("b"))
+    graph.compile(reopen()).invoke({}, "t", durability="exit")
+    graph.compile(reopen()).cancel("t")
+    assert undone == [("a", ["a"])]
+
+
 def test_a_task_has_one_key_through_retries_crashes_and_edits(call, reopen):
     keys, trouble = [], [ConnectionError(), Died(), ConnectionError()]
 
@@ -133,7 +177,7 @@ def test_a_task_has_one_key_through_retries_crashes_and_edits(call, reopen):
         call(graph.compile(reopen()), "invoke", {}, "t")
     app = graph.compile(reopen())
     app.update_state("t", {"x": 1})
-    call(app, "invoke", None, "t")
+    call(app, "invoke", None, app.get_state("t").config)
     assert len(keys) == 4 and len(set(keys)) == 1
     app.invoke({}, "t")
     app.invoke({}, "other")

@@ -267,6 +267,48 @@ def test_a_list_appended_to_in_place_counts_once(has_saver, returns):
     assert app.invoke({"log": ["old"]}, "t")["log"] == ["old", "new"]
 
 
+class Replaced(TypedDict):
+    log: Annotated[list, lambda old, new: new]
+    total: Annotated[int, operator.add]
+    twin: list
+
+
+def appends(state):
+    state["log"].append("new")
+    return {"log": state["log"]}
+
+
+@pytest.mark.parametrize("has_saver", [False, True])
+def test_handing_back_what_was_given_neither_doubles_nor_loses(has_saver):
+    def run(graph):
+        return graph.compile(has_saver and InMemorySaver()).invoke({"log": ["old"]}, "t")
+
+    def whole(state):
+        state["total"] += 1
+        state["log"].append("new")
+        state["twin"] = state["log"]
+        return state
+
+    assert run(wired(">a a>b", Replaced, a=whole, b=whole)) == {
+        "log": ["old", "new", "new"],
+        "total": 2,
+        "twin": ["old", "new", "new"],
+    }
+    assert run(wired(">a", Replaced, a=wired(">i", i=says("new")).compile()))["log"] == [
+        "old",
+        "new",
+    ]
+    sends = wired("", w=appends).add_conditional_edges(START, lambda s: [Send("w", s)] * 2)
+    assert run(sends)["log"] == ["old", "new", "new"]
+    up = wired(">i i>j", j=lambda s: Command(graph=Command.PARENT, update=s)).compile()
+    assert run(wired(">a", a=up))["log"] == ["old", "i"]
+
+
+def test_a_subgraph_called_in_a_function_filters_at_its_border():
+    inner = wired(">i", Replaced, i=lambda s: {"twin": [1]}).compile()
+    assert wired(">a", a=lambda s: inner.invoke(s)).compile().invoke({}) == {"log": []}
+
+
 def test_a_message_appended_in_place_goes_through_the_reducer(saver):
     def reply(state):
         state["messages"].append(("ai", "好"))

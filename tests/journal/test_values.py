@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from pydantic import create_model
 
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.checkpoint.sqlite import SqliteSaver
@@ -97,6 +98,15 @@ def test_random_changes_to_lists_and_text_are_stored_exactly(seed):
     for version in versions:
         app.update_state("t", {"value": version})
     assert repr([values["value"] for values in from_records(app)]) == repr(versions[::-1])
+
+
+def test_two_classes_of_one_name_stay_apart():
+    first, second = create_model("Out", a=(int, 0)), create_model("Out", b=(str, ""))
+    app = holder(InMemorySaver())
+    assert app.invoke({"value": [first(a=1), second(b="x")]}, "t")["value"] == [
+        first(a=1),
+        second(b="x"),
+    ]
 
 
 def nested(levels, wrap=lambda inner: [inner]):

@@ -73,7 +73,7 @@ def audit(saver: BaseCheckpointSaver, thread_id: str) -> list[AuditEntry]:
     """Every step of a thread and its subgraphs, oldest first. Secret fields are masked."""
     spaces = saver.namespaces(thread_id)
     entries = [entry for ns in spaces for entry in _of_namespace(saver, thread_id, ns)]
-    return sorted(entries, key=lambda entry: entry.checkpoint_id)
+    return sorted(entries, key=lambda entry: (entry.checkpoint_id, entry.step))
 
 
 def _of_namespace(saver: BaseCheckpointSaver, thread_id: str, ns: str) -> Iterator[AuditEntry]:
@@ -84,10 +84,21 @@ def _of_namespace(saver: BaseCheckpointSaver, thread_id: str, ns: str) -> Iterat
         if newer is not None:
             parent = head if newer.parent == head.checkpoint.id else None
             yield _entry(ns, newer, changes, spent, parent)
+        elif any(isinstance(note, Answered | Failed) for note in head.notes):
+            yield _entry(ns, _unfinished(head), [], None, head)
         newer, spent = head.checkpoint, _tokens_spent(head.tree)
         changes = _changes(saver, thread_id, ns, head)
     if newer is not None:
         yield _entry(ns, newer, changes, spent, None)
+
+
+def _unfinished(head: Head) -> Checkpoint:
+    """Stands for the checkpoint that the latest step has not reached."""
+    last = head.checkpoint
+    at = max([last.at, *(note.at for note in head.notes if isinstance(note, Answered))])
+    record = Checkpoint(last.v, last.step + 1, at, last.id, next=last.next, secret=last.secret)
+    record.source = "unfinished"  # type: ignore[assignment]
+    return record
 
 
 def _changes(saver: BaseCheckpointSaver, thread_id: str, ns: str, head: Head) -> list[Change]:

@@ -19,12 +19,14 @@ from stepwell.checkpoint.listing import Age, Moment, ThreadInfo
 from stepwell.checkpoint.rows import Keys, RowCodec
 from stepwell.checkpoint.session import Desk, Session
 from stepwell.connections.closing import Closing, Done
+from stepwell.constants import INTERRUPT
 from stepwell.effects import Io
 from stepwell.errors import ConcurrencyError, CorruptRecordError
 from stepwell.journal.codec import thaw
 from stepwell.journal.reader import LAST, Head, Reader, Stored
-from stepwell.journal.records import Checkpoint, Finished, Record, task_id
+from stepwell.journal.records import BOOKS, Asked, Checkpoint, Finished, Record, task_id
 from stepwell.journal.writes import spelled_out, unpack
+from stepwell.types import Interrupt
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -386,14 +388,20 @@ def _as_tuple(at: Address, head: Head) -> CheckpointTuple:
         for result in sorted(results, key=lambda result: result.task)
         for write in map(spelled_out, result.writes)
     ]
+    asked = {note.task: note.questions for note in head.notes if isinstance(note, Asked)}
+    for index, questions in asked.items():
+        shown = [Interrupt(thaw(question.value), question.id) for question in questions]
+        writes.append((task_id(record.id, index), INTERRUPT, shown))
     checkpoint = {
         "v": record.v,
         "id": record.id,
         "ts": address.timestamp(record.at),
-        "channel_values": {name: thaw(tree) for name, tree in head.tree.items()},
+        "channel_values": {
+            name: thaw(tree) for name, tree in head.tree.items() if name not in BOOKS
+        },
         "channel_versions": {},
         "versions_seen": {},
-        "updated_channels": sorted({c[1][0] for c in record.changes}),
+        "updated_channels": sorted({c[1][0] for c in record.changes} - BOOKS),
     }
     config = at.config(record.id, {})
     parent = at.config(record.parent, {}) if record.parent else None

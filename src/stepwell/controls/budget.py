@@ -146,5 +146,5 @@ class Meter(Control):
         if then is None or "before_then" in spent:
             return False
         spent["before_then"] = [name for name in spent.get("visits", {}) if name != then]
-        divert(run, [then], str(error))
+        divert(run, lambda: [then], str(error))
         return True

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from stepwell.engine.control import KEEPERS, Control, engage
+from stepwell.engine.places import digest
 from stepwell.engine.plan import Plan
+from stepwell.engine.questions import ask
 from stepwell.engine.run import Run
 from stepwell.engine.scope import current_scope
 from stepwell.engine.task import Task
-from stepwell.errors import InvalidGraphError
+from stepwell.errors import InvalidGraphError, InvalidRouteError
 from stepwell.journal.codec import Tree, freeze_at
 from stepwell.journal.records import EDITS
 
@@ -55,7 +57,7 @@ def edit_graph(edit: GraphEdit, *, needs_approval: bool = False) -> bool:
     plan = edited(run.plan, [*run.state.books.get(EDITS, ()), *scope.marked("edit"), entry])
     if needs_approval:
         question = {"question": "Approve this change to the workflow?", "edit": edit.changes}
-        if current_scope("edit_graph").ask(question, bool) is not True:
+        if ask(current_scope("edit_graph"), question, bool, None, None, digest(entry)) is not True:
             return False
     engage(run, _EDITING)
     scope.plan = plan
@@ -85,6 +87,18 @@ class _Editing(Control):
     def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
         if any(task.outcome and task.outcome.marks.get("edit") for task in tasks):
             self._take(run, self._with_new(run, tasks))
+        changes = [
+            change for entry in run.state.books.get(EDITS, ()) for change in entry["changes"]
+        ]
+        guarded = {tuple(c["between"]): c["insert"] for c in changes if "insert" in c}
+        for task in tasks if guarded else ():
+            assert task.outcome is not None
+            for to in (*task.outcome.goto, *(task.outcome.routes or ())):
+                if (edge := (task.name, getattr(to, "node", to))) in guarded:
+                    raise InvalidRouteError(
+                        f"{edge[0]!r} goes to {edge[1]!r} by a Send or a Command, which would pass "
+                        f"by {guarded[edge]!r}. Route to that node, or use an edge."
+                    )
 
     def _with_new(self, run: Run, tasks: Sequence[Task]) -> list[Tree]:
         entries = list(run.state.books.get(EDITS, ()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 from stepwell.engine.control import Control
@@ -16,6 +17,7 @@ from stepwell.journal.records import MASK
 from stepwell.journal.structure import attributes, contents, is_record
 from stepwell.types import Command
 
+_NEED_MORE_THAN_TEXT = (UnicodeError, BaseExceptionGroup)
 _SHORTEST = 4
 """A shorter text would be found by chance in too much else."""
 
@@ -28,6 +30,7 @@ class Mask(Control):
     """Hides the secret fields of a run and its subgraphs: by name, and wherever their text is."""
 
     is_inherited = True
+    rank = -3
 
     def __init__(self) -> None:
         self.names: frozenset[str] = frozenset()
@@ -73,7 +76,7 @@ class Mask(Control):
             for name, item in self.value(attributes(value)).items():
                 object.__setattr__(twin, name, item)
             return twin
-        return MASK if type(value) is int and str(value) in self._texts else value
+        return MASK if isinstance(value, Number) and str(value) in self._texts else value
 
     def error(self, error: BaseException) -> BaseException:
         """`error` with the secrets taken out, or a stand-in if they cannot be."""
@@ -84,6 +87,8 @@ class Mask(Control):
                 error.__suppress_context__ = hides_context
         if not isinstance(error, Exception):
             return error
+        if hasattr(error, "__notes__"):
+            error.__notes__ = self.value(error.__notes__)
         if type(error).__name__ == "ValidationError" and hasattr(error, "errors"):
             # pydantic quotes the start and the end of a long input, which no search would find.
             parts = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
@@ -93,7 +98,10 @@ class Mask(Control):
                 error.args = self.value(error.args)
             if not self._shows(f"{error} {error!r}"):
                 return error
-            stand_in = RuntimeError(self.value(f"{type(error).__name__}: {error}"))
+            # Retry policies and handlers go by the class, so keep as much of it as is plain.
+            plain: Any = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
+            text = self.value(f"{type(error).__name__}: {error}")
+            stand_in = (Exception if issubclass(plain, _NEED_MORE_THAN_TEXT) else plain)(text)
         for name in vars(error).keys() & {"__notes__", "rejected_interrupt_id"}:
             setattr(stand_in, name, getattr(error, name))
         stand_in.__suppress_context__ = True
@@ -104,9 +112,10 @@ class Mask(Control):
 
 
 def _texts(value: Any) -> Iterator[str]:
-    if type(value) is int or isinstance(value, str):
-        if len(text := str(value)) >= _SHORTEST:
-            yield text
+    if isinstance(value, str | bytes | Number) and not isinstance(value, bool):
+        text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        if len(text) >= _SHORTEST:
+            yield from (text, repr(text)[1:-1])
     else:
         for item in value.values() if isinstance(value, dict) else contents(value) or ():
             yield from _texts(item)

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from msgspec import convert, to_builtins
@@ -20,6 +22,7 @@ from stepwell.engine.draft import new_draft
 from stepwell.engine.plan import Node, Plan
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
+from stepwell.engine.state import unwrap
 from stepwell.engine.task import Destination, Outcome, Task
 from stepwell.errors import (
     ConcurrencyError,
@@ -29,40 +32,34 @@ from stepwell.errors import (
     StorageError,
     is_invalid_resume,
 )
-from stepwell.journal.codec import freeze_at, thaw
+from stepwell.journal.codec import Refused, freeze, thaw
 from stepwell.journal.records import ENDING, UNDO, Failed
-from stepwell.journal.structure import clone
+from stepwell.journal.structure import clone, same
 from stepwell.types import RetryPolicy, Send
 
 DEFAULT_RETRIES = (RetryPolicy(max_attempts=5, initial_interval=0.1, retry_on=Exception),)
 
+_id = itemgetter("id")
 _NOT_FOR_GOOD = (GraphBubbleUp, GraphRecursionError, StorageError, ConcurrencyError)
 """After these the run is meant to be resumed."""
 
 
 class _Undo(Control):
+    awaits_siblings = True
+
+    def attempt_started(self, scope: Scope) -> None:
+        # An undo that a later process could not find must be known before the node has any effect.
+        if scope.node.undo is not None and (root := scope.run.root).log is not None:
+            _undo_at(root.plan, _path(scope))
+
     def node_returned(self, scope: Scope, outcome: Outcome) -> None:
-        run, undo = scope.run, scope.node.undo
-        if undo is None:
-            return
-        root, path = run.root, _path(scope)
-        engage(root, self)
-        if any(entry["id"] == scope.id for entry in root.state.books.get(UNDO, ())):
-            return
-        entry: dict[str, Any] = {"id": scope.id, "path": path}
-        if scope.task.send is not None:
-            entry["input"] = scope.task.send.arg
-        elif run is not root:
-            # The subgraph will be gone by then, so the state that its node left is kept.
-            entry["input"] = new_draft(
-                run.plan, undo.shape, run.state.preview([outcome]), 0, False
-            ).view
-        if root.log is None:
-            entry = {**clone(entry), "node": undo}
-        else:
-            _undo_at(root.plan, path)
-            entry = freeze_at(f"the state for undoing {scope.node.name!r}", entry)
-        root.book(UNDO, [entry], appends=True)
+        if (undo := scope.node.undo) is not None:
+            _enter(scope, undo, outcome)
+
+    def attempt_ended(self, scope: Scope, error: BaseException | None) -> None:
+        """A node whose update is refused has had its effect all the same."""
+        if error is not None and scope.has_returned and (undo := scope.node.undo) is not None:
+            _enter(scope, undo, Outcome.of([]))
 
     def loaded(self, run: Run) -> None:
         if run.state.books.get(ENDING):
@@ -119,6 +116,38 @@ class _Undo(Control):
 UNDOING = KEEPERS[UNDO] = KEEPERS[ENDING] = _Undo()
 
 
+def _enter(scope: Scope, undo: Node, outcome: Outcome) -> None:
+    run, root, own_id = scope.run, scope.run.root, scope.id
+    engage(root, UNDOING)
+    if own_id in map(_id, root.state.books.get(UNDO, ())):
+        return
+    wrote = {
+        name: unwrap(value)[1] for name, value in outcome.writes if name not in run.plan.untracked
+    }
+    entry: dict[str, Any] = {"id": own_id, "path": _path(scope)}
+    if (send := scope.task.send) is not None:
+        entry["input"] = send.arg | wrote if type(send.arg) is dict else send.arg
+    elif run is not root:
+        # The subgraph will be gone by then, so the state that its node left is kept.
+        entry["input"] = new_draft(
+            run.plan, undo.shape, run.state.preview([outcome]), 0, False
+        ).view
+    else:
+        # A later visit of the node may write over these, such as the id of a charge.
+        entry["wrote"] = {
+            name: value for name, value in wrote.items() if name not in run.plan.reducers
+        }
+    if root.log is None:
+        entry = {**clone(entry), "node": undo}
+    else:
+        try:
+            entry = freeze(entry)
+        except Refused:
+            # The step is about to fail for this value, and name it.
+            entry = {"id": own_id, "path": entry["path"], "wrote": {}}
+    root.book(UNDO, [entry], appends=True)
+
+
 class Cancel(Control):
     """Ends a thread that is not finished."""
 
@@ -129,7 +158,12 @@ class Cancel(Control):
 
     def loaded(self, run: Run) -> None:
         books = run.state.books
-        if not run.frontier.tasks or (books.get(ENDING) and self.undoes):
+        if not run.frontier.tasks:
+            # It has ended already, and stays as it ended.
+            run.done_as = (books.get(ENDING) or {"status": "completed"})["status"]
+            run.controls = tuple(control for control in run.controls if control is not UNDOING)
+            return
+        if books.get(ENDING) and self.undoes:
             return
         engage(run, UNDOING)
         if not self.undoes:
@@ -140,7 +174,7 @@ class Cancel(Control):
 def _begin(run: Run, ending: dict[str, Any], why: str) -> None:
     run.state.books[ENDING] = ending
     _add_nodes(run)
-    divert(run, _next(run), why)
+    divert(run, partial(_next, run), why)
 
 
 def _original(run: Run) -> BaseException | None:
@@ -153,11 +187,16 @@ def _name(entry: dict[str, Any]) -> str:
 
 
 def _next(run: Run) -> list[Destination]:
-    entries = run.state.books.get(UNDO, [])[-1:]
-    if not entries or "input" not in entries[0]:
-        return [_name(entry) for entry in entries]
-    given = entries[0]["input"]
-    return [Send(_name(entries[0]), given if run.log is None else thaw(given))]
+    if not (entries := run.state.books.get(UNDO)):
+        return []
+    name, entry = _name(entries[-1]), entries[-1] if run.log is None else thaw(entries[-1])
+    if "input" in entry:
+        return [Send(name, entry["input"])]
+    values = run.state.values
+    if all(key in values and same(value, values[key]) for key, value in entry["wrote"].items()):
+        return [name]
+    shape = run.plan.nodes[name].shape
+    return [Send(name, new_draft(run.plan, shape, values | entry["wrote"], 0, True).view)]
 
 
 def _add_nodes(run: Run) -> None:

@@ -68,6 +68,9 @@ class Upgrade(Control):
             )
 
     def _name(self, run: Run, name: str) -> str:
+        if name.startswith("undo ") and name not in run.plan.nodes:
+            top, slash, rest = name.removeprefix("undo ").partition("/")
+            return f"undo {self.renamed.get(top, top)}{slash}{rest}"
         return name if name in run.plan.nodes else self.renamed.get(name, name)
 
     def _target(self, run: Run, to: Destination) -> Destination:

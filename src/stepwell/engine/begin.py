@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from stepwell.checkpoint.address import Address
 from stepwell.constants import START
 from stepwell.effects import Machine
-from stepwell.engine import questions, stored
+from stepwell.engine import places, questions, stored
 from stepwell.engine.control import KEEPERS, engage
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import INPUT, coerce, read, read_input, suggest
@@ -25,6 +25,7 @@ from stepwell.errors import (
     InvalidUpdateError,
     UnknownInterruptError,
 )
+from stepwell.journal.codec import THAWERS
 from stepwell.journal.reader import Head
 from stepwell.journal.records import FORMAT, Answered, Asked, Finished, Steered, seq_of, task_id
 from stepwell.journal.tracker import Tracker
@@ -61,6 +62,9 @@ def top_level(run: Run, given: Any, at: Address, head: Head | None) -> Machine[N
     )
     if at.checkpoint_id is None or (head.is_latest and goes_on):
         resume(run, head, command)
+    elif head.is_latest:
+        # The step that the thread is in goes on, with its keys and deadlines, even on a fork.
+        resume(run, head, command, forks=True)
     elif answers:
         resume(run, _as_it_waited(head, given.resume), command, forks=True)
     else:
@@ -143,6 +147,7 @@ def load(run: Run, head: Head | None, horizon: int | None = None) -> None:
     """With a `horizon`, the run leaves `head` on a new branch."""
     assert run.log is not None
     plan, frontier = run.plan, run.frontier
+    THAWERS.update(plan.thawers)
     if run.state.tracker is None:
         run.state = State(plan, Tracker(head.tree if head else {}, plan.fields, plan.untracked))
     if head is not None:
@@ -217,8 +222,8 @@ def resume(
     """If this raises, the caller drops what it has queued, so the thread stays as it was."""
     log = run.log
     assert log is not None
-    pending = stored.pending(head)
     load(run, head, head.end if forks else None)
+    pending = stored.pending(head)
     run.state.set(pending.edits)
     run.frontier.tasks, run.answers = pending.tasks, pending.answers
     run.is_resuming = run.has_output = True
@@ -234,8 +239,8 @@ def resume(
     check_still_fits(run)
     if run.parent is None:
         _answer(run, pending, command)
-    if command is not None and (steering := _steering(run, command)):
-        _steer(run, log, steering)
+    if command is not None:
+        steer(run, command)
     log.began = time.time_ns() // 1000
     if run.events is not None:
         run.events.resumed()
@@ -261,6 +266,16 @@ def _leads_to_pin(run: Run, task: Task, head: Head) -> bool:
     own_id = task.id or task_id(head.checkpoint.id, task.index)
     parts = {part for ns in run.root.pinned for part in ns.split("|")}
     return task.name in parts or f"{task.name}:{own_id}" in parts
+
+
+def steer(run: Run, command: Command[Any]) -> None:
+    """Apply a command's update and goto to a step that is about to be taken up again."""
+    assert run.log is not None
+    if (outcome := _steering(run, command)) is not None:
+        for task in run.frontier.tasks if outcome.writes else ():
+            places.mark_edited(task)
+            places.save(run.log, task)
+        _steer(run, run.log, outcome)
 
 
 def _steering(run: Run, command: Command[Any]) -> Outcome | None:

@@ -5,18 +5,26 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from msgspec import convert, to_builtins
 
 from stepwell.current import CURRENT
 from stepwell.effects import Machine, is_running
-from stepwell.engine import policies
+from stepwell.engine import places, policies, stored
 from stepwell.engine.call import Call
 from stepwell.engine.fan import DRIVERS_LOOP, Fan, Stop, Wait
 from stepwell.engine.plan import Action, Node
 from stepwell.engine.scope import FIRST_USE, Scope
+from stepwell.engine.task import Task
 from stepwell.errors import GraphBubbleUp, GraphInterrupt
 from stepwell.journal.codec import Tree, freeze_at, thaw
-from stepwell.journal.records import FORMAT, Called
+from stepwell.journal.records import FORMAT, Called, Failed
+
+if TYPE_CHECKING:
+    from stepwell.engine.run import Run
+
+_RAISED = "raised"
 
 
 class TaskFuture(Future[Any]):
@@ -43,7 +51,8 @@ class Children:
 
     def __init__(self, scope: Scope) -> None:
         self.fan = Fan(scope.run.settings.config.get("max_concurrency"), scope.run.loop)
-        self.errors: dict[int, tuple[Any, BaseException]] = {}
+        self.errors: dict[int, tuple[Any, BaseException, str]] = {}
+        self.run, self.task = scope.run, scope.task
 
     def join(self, error: BaseException | None) -> Machine[None]:
         """`error` is what the attempt itself raised. Raise instead what the calls add to it."""
@@ -57,10 +66,25 @@ class Children:
         if is_cancelled:
             yield Stop(self.fan, error)
         failures = [self.errors[number] for number in sorted(self.errors)]
-        unseen = [raised for future, raised in failures if not _is_seen(future)]
+        unseen = [raised for future, raised, _ in failures if not _is_seen(future)]
+        if isinstance(error, GraphInterrupt) and not any(isinstance(e, Exception) for e in unseen):
+            # The node caught these and chose its way by them, so it must meet them again on resume.
+            for _, raised, key in failures:
+                if isinstance(raised, Exception) and not isinstance(raised, GraphBubbleUp):
+                    shown = raised if self.run.mask is None else self.run.mask.error(raised)
+                    failure = to_builtins(stored.failed(self.task, shown))
+                    _record(self.run, self.task, key, {"$": _RAISED, "v": failure})
         if error is None or isinstance(error, GraphInterrupt):
-            paused = [raised for _, raised in failures if isinstance(raised, GraphInterrupt)]
+            paused = [raised for _, raised, _ in failures if isinstance(raised, GraphInterrupt)]
             raise_first([*([error] if error else []), *paused, *unseen])
+
+
+def _record(run: Run, task: Task, key: str, tree: Tree) -> None:
+    if run.log is not None:
+        with FIRST_USE:
+            task.calls = task.calls or {}
+            task.calls[key] = tree
+        run.log.note(Called(FORMAT, task.index, key, tree))
 
 
 def _is_seen(future: Any) -> bool:
@@ -96,14 +120,15 @@ def start(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         children = parent.children = parent.children or Children(parent)
     loop = parent.run.loop
     future = loop.create_future() if loop and is_running(loop) else TaskFuture()
-    key, number = f"{parent.key}/{node.name}:{parent.count(node.name)}", parent.count("")
+    key = f"{parent.key}/{node.name}:{places.place(parent, node.name, [list(args), kwargs])}"
+    number = parent.count("")
     machine = _recorded(parent, node, key, (args, kwargs), None, contextvars.copy_context())
 
     def settle() -> Machine[None]:
         try:
             value = yield from machine
         except BaseException as error:
-            children.errors[number] = future, error
+            children.errors[number] = future, error, key
             if not future.done():
                 future.set_exception(error)
         else:
@@ -123,7 +148,7 @@ def each(
     questions. The keys must be the same every time that the node runs. `is_all` says that the
     node does nothing else, so that a lone call needs no record beside the node's own.
     """
-    context = None if is_all else contextvars.copy_context()
+    context = parent.context if is_all else contextvars.copy_context()
     results: list[Any] = [None] * len(calls)
     errors: dict[int, BaseException] = {}
     batch = parent.count("each")
@@ -163,7 +188,9 @@ def _recorded(
 ) -> Machine[Any]:
     run, task = parent.run, parent.task
     if task.calls is not None and key in task.calls:
-        return thaw(task.calls[key])
+        if type(kept := task.calls[key]) is dict and kept.get("$") == _RAISED:
+            raise stored.error_of(convert(kept["v"], Failed))
+        return thaw(kept)
 
     def scope_for(number: int = 1, began: float | None = None) -> Scope:
         return Scope(
@@ -187,10 +214,7 @@ def _recorded(
             value = yield from call()
         if run.log is not None and keeps:
             tree = freeze_at(where, value)
-            with FIRST_USE:
-                task.calls = task.calls or {}
-                task.calls[key] = tree
-            run.log.note(Called(FORMAT, task.index, key, tree))
+            _record(run, task, key, tree)
             yield from run.log.flush()
             value = thaw(tree)
     except BaseException as error:

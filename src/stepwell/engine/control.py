@@ -7,7 +7,7 @@ pays nothing for this.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stepwell.engine.task import Destination, Outcome, Task, in_write_order
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 class Control:
     is_inherited = False
     """It also takes part in the runs of subgraphs."""
+    awaits_siblings = False
+    """When a task fails, those beside it that have begun are not cancelled."""
     rank = 0
     """Controls are shown a loaded thread in this order, since one may need another's work."""
 
@@ -67,7 +69,7 @@ def engage(run: Run, control: Control) -> None:
         run.controls += (control,)
 
 
-def divert(run: Run, targets: Sequence[Destination], why: str) -> None:
+def divert(run: Run, targets: Callable[[], Sequence[Destination]], why: str) -> None:
     """Commit a step that keeps what finished tasks wrote, drops the rest, and goes to `targets`."""
     state, frontier = run.state, run.frontier
     tasks = [task for task in in_write_order(frontier.tasks) if not task.is_applied]
@@ -80,7 +82,7 @@ def divert(run: Run, targets: Sequence[Destination], why: str) -> None:
                 # That may be the very failure that the run is being diverted for.
                 state.rewind(values, tree)
     frontier.tasks, frontier.joins, frontier.deferred = [], {}, []
-    frontier.add(targets)
+    frontier.add(targets())
     run.answers.clear()
     run.is_resuming = run.has_output = True
     record = run.checkpoint("loop", [])

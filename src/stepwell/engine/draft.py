@@ -30,6 +30,15 @@ def new_draft(
     return made
 
 
+def sent_draft(plan: Plan, shape: Shape, values: dict[str, Any], arg: dict[str, Any]) -> Draft:
+    """For a task that was sent reducer fields of the state, and may hand them back."""
+    shared = [n for n in plan.reducers if n in arg and n in values and same(arg[n], values[n])]
+    view = arg | {name: arg[name].copy() for name in shared if type(arg[name]) is list}
+    given = {name: view[name] for name in shared}
+    sizes = {name: len(value) for name, value in given.items() if type(value) is list}
+    return Draft(shape, given, view, NOTHING, sizes, is_sent=True)
+
+
 class Draft(Struct, eq=False):
     """`view` is what the function gets, and `given` what that held at first.
 
@@ -43,6 +52,8 @@ class Draft(Struct, eq=False):
     originals: Mapping[str, Any] = NOTHING
     sizes: Mapping[str, int] = NOTHING
     """The lengths of the lists that have reducers."""
+    is_sent: bool = False
+    """The view is a `Send`'s own input, so edits to it are not the state's."""
 
     def select(self, plan: Plan, remaining: int, private: bool) -> None:
         shape, values = self.shape, self.given
@@ -87,6 +98,8 @@ class Draft(Struct, eq=False):
     def assigned(self) -> Mapping[str, Any]:
         """The keys or attributes of the view that were bound to something else."""
         given, view = self.given, self.view
+        if self.is_sent:
+            return NOTHING
         if not self.shape.is_everything:
             if self.shape.is_root:
                 return NOTHING

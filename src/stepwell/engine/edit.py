@@ -15,7 +15,7 @@ from typing import Any
 from stepwell.checkpoint.address import Address
 from stepwell.constants import END, START
 from stepwell.effects import Machine
-from stepwell.engine import begin, lifecycle, stored
+from stepwell.engine import begin, lifecycle, places, stored
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import EDIT, coerce, read, read_input, suggest
 from stepwell.engine.run import Run
@@ -25,7 +25,8 @@ from stepwell.engine.work import perform
 from stepwell.errors import InvalidUpdateError
 from stepwell.journal.reader import Head
 from stepwell.journal.records import ENDING, Checkpoint, seq_of
-from stepwell.types import StateUpdate
+from stepwell.journal.structure import same
+from stepwell.types import Send, StateUpdate
 
 _INPUT, _COPY = "__input__", "__copy__"
 
@@ -51,6 +52,8 @@ def edit(run: Run, supersteps: Sequence[Sequence[StateUpdate]]) -> Machine[Any]:
         if not at.ns:
             ending = run.state.books.get(ENDING) or {"status": "completed"}
             status = "waiting" if run.frontier.tasks else ending["status"]
+            if run.frontier.tasks and log.session.thread.status == "undo failed":
+                status = "undo failed"
         return at.config(run.checkpoint_id, run.parents)
     finally:
         if run.log is not None:
@@ -136,7 +139,10 @@ def _inferred(run: Run, last: Checkpoint | None) -> str:
     if last is None or (not last.nodes and last.source == "input" and plan.entry == START):
         return plan.entry
     if any(task.is_paused or task.outcome or task.calls for task in tasks):
-        return END
+        # A sent task does not read the state, so only its router can pass the edit on to it.
+        sent = {task.name for task in tasks if task.send and not task.is_done}
+        senders = [name for name, chosen in last.routes.items() if sent.intersection(chosen)]
+        return senders[0] if len(senders) == 1 and senders[0] in plan.nodes else END
     if len(last.nodes) > 1:
         raise InvalidUpdateError(
             f"Ambiguous update, specify as_node: the last step ran {', '.join(last.nodes)}."
@@ -206,11 +212,34 @@ def _reroute(run: Run, last: Checkpoint, edits: Sequence[Task]) -> dict[str, lis
         to for e in edits if e.outcome for to in (*e.outcome.goto, *(e.outcome.routes or ()))
     ]
     kept = [t for t in frontier.tasks if t.name not in chosen or (t.name in again and not t.send)]
-    if targets or len(kept) < len(frontier.tasks) or chosen:
+    if targets or chosen:
+        dropped = [task for task in frontier.tasks if task.send and task not in kept]
         frontier.tasks = kept
         frontier.deferred = [name for name in frontier.deferred if name not in chosen]
         frontier.add(targets)
+        _hand_over(frontier.tasks, [t for t in frontier.tasks if t.send and t not in kept], dropped)
     return routes
+
+
+def _hand_over(tasks: list[Task], sent: list[Task], earlier: list[Task]) -> None:
+    """A task that is sent again keeps its progress and its question, even with other input."""
+    for is_exact in (True, False):
+        for task in list(sent):
+            assert task.send is not None
+            old = next((one for one in earlier if _matches(one, task.send, is_exact)), None)
+            if old is not None:
+                sent.remove(task)
+                earlier.remove(old)
+                old.send, old.planned, old.index = task.send, None, task.index
+                tasks[task.index] = old
+
+
+def _matches(task: Task, send: Send, is_exact: bool) -> bool:
+    return (
+        task.send is not None
+        and task.name == send.node
+        and (not is_exact or same(task.send.arg, send.arg))
+    )
 
 
 def _let_edit_win(run: Run, edits: Sequence[Task]) -> None:
@@ -218,6 +247,7 @@ def _let_edit_win(run: Run, edits: Sequence[Task]) -> None:
     edited = {name for edit in edits if edit.outcome for name, _ in edit.outcome.writes}
     edited -= run.plan.reducers.keys()
     for task in run.frontier.tasks:
+        places.mark_edited(task)
         if (outcome := task.outcome) is not None:
             outcome.writes = [write for write in outcome.writes if write[0] not in edited]
             outcome.edits = {k: v for k, v in outcome.edits.items() if k not in edited}

@@ -17,6 +17,7 @@ from stepwell.engine.step import writes_any
 from stepwell.engine.task import Task, Write
 from stepwell.errors import GraphInterrupt
 from stepwell.journal.codec import thaw
+from stepwell.journal.records import MASK
 from stepwell.journal.structure import clone
 from stepwell.types import Interrupt
 
@@ -38,6 +39,10 @@ class Events:
 
     def chunk(self, sink: Sink, mode: str, data: Any) -> Any:
         mask = self.run.mask
+        if mask is not None and mode in ("values", "updates") and sink.keys in tuple(mask.names):
+            # The chunk is one field's bare value, so no key in it tells that it is secret.
+            is_question = isinstance(data, dict) and INTERRUPT in data
+            data = data if is_question else MASK if mode == "values" else dict.fromkeys(data, MASK)
         return sink.shape(mode, self.ns, data if mask is None else mask.value(data))
 
     def now(self, mode: str, data: Any) -> None:
@@ -249,7 +254,7 @@ class Events:
             state = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns}}
         if task.stored_error is not None:
             return {**event, "error": task.stored_error, "state": state}
-        if task.is_done and task.outcome is not None and task.outcome.shown:
+        if task.is_done and not task.is_applied and task.outcome and task.outcome.shown:
             event["result"] = clone(results(task.outcome.shown, run.plan.fields))
         return {**event, "interrupts": tuple(map(_shown, task.questions)), "state": state}
 

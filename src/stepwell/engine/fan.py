@@ -52,10 +52,10 @@ class Fan:
             self.news.append(news)
             self._wake()
 
-    def halt(self, reason: str | None = SIBLING_FAILED) -> None:
+    def halt(self, reason: str | None = SIBLING_FAILED, cancels: bool = True) -> None:
         """Begin no more machines, and cancel those that can be cancelled."""
         self._is_halted = True
-        if self.loop is not None:
+        if self.loop is not None and cancels:
             import asyncio
 
             for task in self._tasks - {asyncio.current_task(self.loop)}:

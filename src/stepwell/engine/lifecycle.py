@@ -22,6 +22,7 @@ from stepwell.errors import (
     InterruptTimeoutError,
     NodeTimeoutError,
     ParentCommand,
+    is_invalid_resume,
 )
 from stepwell.journal.changes import diff
 from stepwell.journal.reader import Head
@@ -56,7 +57,7 @@ def execute(run: Run, given: Any) -> Machine[Any]:
 
 
 def _hold_and_run(run: Run, given: Any) -> Machine[None]:
-    status, failure = None, None
+    status, failure, run.is_running = None, None, True
     try:
         if run.settings.saver is None:
             begin.without_journal(run, given)
@@ -86,6 +87,7 @@ def _hold_and_run(run: Run, given: Any) -> Machine[None]:
             if run.log is not None:
                 yield from close(run, run.log, status)
         finally:
+            run.is_running = False
             if status is not None:
                 if run.events is not None:
                     run.events.deliver()
@@ -115,6 +117,8 @@ def _status_after(run: Run, error: BaseException) -> str:
         return "cancelled"
     if isinstance(error, ParentCommand) and run.parent is not None:
         return "completed"
+    if is_invalid_resume(error) and run.failed_as == "failed":
+        return "waiting"
     return "over budget" if isinstance(error, BudgetExceededError) else run.failed_as
 
 

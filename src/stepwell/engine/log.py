@@ -22,6 +22,7 @@ from stepwell.journal.codec import Tree, freeze_at
 from stepwell.journal.reader import RECORD_COST, Head
 from stepwell.journal.records import (
     FORMAT,
+    GIVEN,
     LEDGER,
     MAX_RECORD_BYTES,
     UNDO,
@@ -155,7 +156,7 @@ class Log:
                 task.id, task.planned = self.run.task_id(task), None
             record.next, record.results = self._planned(tasks, self.planned_tree), []
             self.unsaved = None
-            self._save(record, self.planned_tree, carries=True)
+            self._save(record, self.planned_tree | self.run.state.books, carries=True)
 
     def _planned(self, tasks: list[Task], tree: dict[str, Tree]) -> list[Target]:
         planner, targets = stored.Planner(self.run.plan, tree), []
@@ -184,7 +185,10 @@ class Log:
         if self.began:
             record.began, self.began = self.began, 0
         if run.mask is not None:
-            record.secret = [*sorted(run.mask.names), *sorted({LEDGER, UNDO}.intersection(tree))]
+            record.secret = [
+                *sorted(run.mask.names),
+                *sorted({GIVEN, LEDGER, UNDO}.intersection(tree)),
+            ]
         if self._has_literals and record.results:
             self._has_literals = False
             for result in record.results:

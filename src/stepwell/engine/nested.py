@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from hashlib import blake2b
+from itertools import islice
 from typing import Any
 
-from msgspec.json import encode
-
+from stepwell.engine import begin, places
 from stepwell.engine.control import Control
+from stepwell.engine.outcome import adds_on
 from stepwell.engine.run import Run
-from stepwell.engine.scope import Scope
+from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.state import State, apply, unwrap
 from stepwell.engine.task import Outcome, Task, Write
 from stepwell.journal.codec import ATOMS, freeze_at, thaw
 from stepwell.journal.records import GIVEN, LEDGER
 from stepwell.journal.structure import clone, extends, same
-from stepwell.types import Overwrite
+from stepwell.types import Command, Overwrite
 
 
 def attach(run: Run, scope: Scope, given: Any) -> None:
     """Make `run` a subgraph of the task that `scope` belongs to."""
     scope.check()
-    number = scope.count("graph")
+    is_only_call = scope.node.action.is_graph and scope.parent is None
+    number = (
+        scope.count(places.GRAPH)
+        if is_only_call
+        else places.place(scope, places.GRAPH, [run.plan.name, [*islice(run.plan.nodes, 8)], given])
+    )
     suffix = f"{scope.slot}.{number}" if scope.slot is not None and number else scope.slot or number
     above, ns = scope.run, scope.ns
     if run.settings.is_persistent:
@@ -33,7 +38,13 @@ def attach(run: Run, scope: Scope, given: Any) -> None:
     run.ns = f"{ns}|{suffix}" if suffix else ns
     run.caller = f"{scope.id}/{number}"
     run.parents = {**above.parents, above.ns: above.checkpoint_id}
-    if above.plan.reducers and scope.parent is None and given is not None:
+    if not is_only_call:
+        with FIRST_USE:
+            scope.subgraphs = [
+                *(one for one in scope.subgraphs or () if one.is_running or one.interrupts),
+                run,
+            ]
+    if scope.parent is None and given is not None:
         run.contribution = Contribution(run, scope, given)
         run.controls += (run.contribution,)
 
@@ -50,7 +61,16 @@ class Contribution(Control):
     def __init__(self, run: Run, scope: Scope, given: Any) -> None:
         self.run, self.scope, self.output = run, scope, None
         above = scope.run
-        values = above.state.values if scope.draft is None else scope.draft.given
+        values = (
+            above.state.values if scope.draft is None or scope.draft.is_sent else scope.draft.given
+        )
+        self._passed = {
+            name: values[name]
+            for name in run.plan.input.names
+            if name in values and name not in above.plan.untracked
+            if _field_of(run, given, name) is values[name]
+        }
+        """The fields of the parent that it is given as they are."""
         self._earlier = next((c for c in scope.contributions if c.output is given), None)
         """The subgraph whose output is this one's input."""
         self._parents = {
@@ -78,10 +98,12 @@ class Contribution(Control):
 
     def _mark(self, name: str) -> list[Any]:
         """Enough of the parent's value to tell, after a pause, whether it has been edited since."""
-        held, tracker = self._parents[name], self.scope.run.state.tracker
-        is_needed = tracker is not None and self.scope.run.plan.fields[name].novel is None
-        body = encode(tracker.tree.get(name)) if tracker and is_needed else b""
-        return [len(held) if type(held) is list else None, blake2b(body, digest_size=8).hexdigest()]
+        held, tree = self._parents.get(name), self.scope.run.state.tree or {}
+        return [
+            len(held) if type(held) is list else None,
+            places.digest(tree.get(name)),
+            name in self._shared,
+        ]
 
     def seed(self, state: State, given: Outcome) -> None:
         """What has been reduced once is taken as it is."""
@@ -98,15 +120,26 @@ class Contribution(Control):
                     extra += self._earlier._noted(name)
                 elif extends(value, held := self._parents[name]) and len(value) > len(held):
                     extra.append((name, value[len(held) :]))
-        if state.tracker is not None and (self._shared or GIVEN in state.books):
-            state.books |= {GIVEN: {name: self._mark(name) for name in self._shared}, LEDGER: {}}
+        if state.tracker is not None and (self._shared or self._passed or GIVEN in state.books):
+            marks = {name: self._mark(name) for name in (*self._shared, *self._passed)}
+            state.books |= {GIVEN: marks, LEDGER: {}}
         self._enter(state, extra)
 
     def started(self, run: Run) -> None:
-        if run.is_resuming:
-            self._shared = [
-                name for name in run.state.books.get(GIVEN, ()) if name in self._parents
-            ]
+        """What was edited in the parent while the subgraph waited is edited in the subgraph too."""
+        if not run.is_resuming:
+            return
+        marks = run.state.books.get(GIVEN, {})
+        self._shared = [name for name in self._parents if name in marks and marks[name][2]]
+        edited = {
+            name: value
+            for name, value in self._passed.items()
+            if name in marks and marks[name][1] != self._mark(name)[1]
+            if name not in run.plan.reducers or run.plan.fields[name].novel
+        }
+        if edited:
+            run.book(GIVEN, marks | {name: self._mark(name) for name in edited})
+            begin.steer(run, Command(update=edited))
 
     def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
         outcomes = [t.outcome for t in tasks if t.outcome and t.name != run.plan.entry]
@@ -124,9 +157,28 @@ class Contribution(Control):
         kept = state.books.get(LEDGER, {}).get(name, ())
         return [(name, thaw(one) if state.tracker else one) for one in kept]
 
+    def is_output(self, returned: Any) -> bool:
+        update = returned.update if isinstance(returned, Command) else returned
+        return update is self.output is not None
+
+    def without_given(self, command: Command[Any]) -> Command[Any]:
+        """A command to the parent often carries the subgraph's whole list, or that and more."""
+        if not isinstance(update := command.update, dict):
+            return command
+        own, trimmed = self.run.state.values, dict(update)
+        for name in update.keys() & self._shared:
+            value, held, field = update[name], self._parents[name], self.scope.run.plan.fields[name]
+            is_whole = value is own.get(name) or (
+                extends(value, own.get(name)) and len(value) > len(held)
+            )
+            if is_whole and not field.novel and extends(value, held):
+                new = value[len(held) :]
+                trimmed[name] = new if adds_on(field, held, new) else value
+        return Command(update=trimmed, goto=command.goto)
+
     def replace_in(self, outcome: Outcome, returned: Any) -> None:
         final, writes = self.run.state.values, []
-        is_output = returned is self.output or getattr(returned, "update", None) is self.output
+        is_output = self.is_output(returned)
         for name, value in outcome.writes:
             is_theirs = name in self._shared and value is final.get(name)
             if is_theirs and (is_output or type(value) not in ATOMS):
@@ -150,7 +202,7 @@ class Contribution(Control):
             return [(name, final[mark[0] :])]
         elif same(final, held):
             return []
-        elif extends(final, held):
+        elif extends(final, held) and adds_on(field, held, final[len(held) :]):
             return [(name, final[len(held) :])]
         if not self._is_mirrored(name):
             return [(name, final)]

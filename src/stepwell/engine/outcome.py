@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stepwell.constants import END, INTERRUPT, START
 from stepwell.engine.draft import Draft
-from stepwell.engine.plan import ROOT, Plan
+from stepwell.engine.plan import ROOT, Field, Plan
 from stepwell.engine.state import unwrap
 from stepwell.engine.task import Destination, Outcome, Write
 from stepwell.errors import InvalidRouteError, InvalidUpdateError
 from stepwell.journal.codec import ATOMS
-from stepwell.journal.structure import attributes, extends, is_model, is_record, same
+from stepwell.journal.structure import attributes, clone, extends, is_model, is_record, same
 from stepwell.types import Command, Overwrite, Send
 
 INPUT, EDIT = "The input", "The edit"
@@ -42,7 +43,7 @@ def read(plan: Plan, returned: Any, source: str, filters: bool = False) -> Outco
                 f"{who} gave graph={part.graph!r}. Use Command.PARENT or None."
             )
         else:
-            outcome.goto = [*outcome.goto, *destinations(plan, part.goto, who)]
+            outcome.goto = [*outcome.goto, *destinations(plan, part.goto or (), who)]
             update = part.update
             for one in _split(update) if _is_pairs(plan, update) else [update]:
                 _add_update(plan, outcome, one, who, filters)
@@ -178,21 +179,50 @@ def count_once(
         type(returned) is Command and returned.update is draft.view
     )
     writes: list[Write] = []
-    for index, (name, value) in enumerate(outcome.writes):
-        given, size = draft.given.get(name), draft.sizes.get(name)
+    for name, value in outcome.writes:
+        given = draft.given.get(name, outcome)
         is_echo = value is given and (is_whole or type(value) in (list, dict, set))
-        if name not in plan.reducers or not (is_echo or (is_whole and extends(value, given))):
+        if name not in plan.reducers or not (
+            is_echo or (is_whole and _grew(plan.fields[name], value, given))
+        ):
             writes.append((name, value))
             continue
         if outcome.shown is outcome.writes:
             outcome.shown = outcome.writes.copy()
-        outcome.whole = [*outcome.whole, name]
+        outcome.whole, field, size = (
+            [*outcome.whole, name],
+            plan.fields[name],
+            draft.sizes.get(name),
+        )
         if size is not None and len(value) > size and (owns_values or not is_echo):
-            outcome.shown[index] = name, value.copy()
-            convert = plan.fields[name].coerce
-            writes.append((name, convert(value[size:])[0] if convert else value[size:]))
-            del given[size:]  # type: ignore[union-attr]
+            old, new = value[:size], value[size:]
+            if not adds_on(field, old, new):
+                writes.append((name, value))
+                continue
+            writes.append((name, field.coerce(new)[0] if field.coerce else new))
+            value = old
+        elif is_echo:
+            continue
+        if not draft.is_sent:
+            outcome.edits = {**outcome.edits, name: value}
     outcome.writes = writes
+
+
+def _grew(field: Field, value: Any, given: Any) -> bool:
+    """As by `state[key] += more`, which makes a new number or string."""
+    if field.reducer is not operator.add:
+        return extends(value, given)
+    if type(given) is str:
+        return type(value) is str and value.startswith(given)
+    return extends(value, given) or (type(value) in (int, float) and type(given) in (int, float))
+
+
+def adds_on(field: Field, old: list[Any], new: list[Any]) -> bool:
+    """Say whether a reducer keeps what a list has. One that takes the last write does not."""
+    if field.is_pure or field.is_batch or not old:
+        return True
+    assert field.reducer is not None
+    return not same(field.reducer(clone(old), clone(new)), new)
 
 
 def keep_edits(plan: Plan, outcome: Outcome, draft: Draft, assigned: Mapping[str, Any]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from stepwell.constants import START
+from stepwell.runtime import Runtime
 from stepwell.types import CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
 
 if TYPE_CHECKING:
@@ -82,6 +83,25 @@ class Action:
     only_reads: bool = False
     """It is known not to edit its input."""
 
+    def invoke(self, state: Any, config: Any = None) -> Any:
+        if self.sync is None:
+            raise TypeError(f"{self.name!r} is async. Call it with ainvoke.")
+        return self.sync(state, **self._outside_a_run(config))
+
+    async def ainvoke(self, state: Any, config: Any = None) -> Any:
+        if self.coroutine is None:
+            return self.invoke(state, config)
+        return await self.coroutine(state, **self._outside_a_run(config))
+
+    def _outside_a_run(self, config: Any) -> dict[str, Any]:
+        runtime: Runtime[Any] = Runtime()
+        given = {
+            "config": config or {"configurable": {}},
+            "runtime": runtime,
+            "writer": runtime.stream_writer,
+        }
+        return {name: given.get(name) for name, _ in self.wants}
+
 
 @dataclass(slots=True)
 class Router:
@@ -123,6 +143,13 @@ class Node:
     identity: str | None = None
     """What tells its function from every other in a cache."""
 
+    def invoke(self, state: Any, config: Any = None) -> Any:
+        """Call the node's function by itself, as a test of it would."""
+        return self.action.invoke(state, config)
+
+    async def ainvoke(self, state: Any, config: Any = None) -> Any:
+        return await self.action.ainvoke(state, config)
+
     @property
     def is_guarded(self) -> bool:
         return bool(self.retries) or self.handler is not None
@@ -149,6 +176,8 @@ class Plan:
     """Turns an entrypoint's return value into writes."""
     context_schema: Any = None
     controls: tuple[Control, ...] = ()
+    thawers: Mapping[str, Any] = field(default_factory=dict)
+    """For the classes of its schemas that another graph may have twins of."""
     builder: Any = None
     with_edits: Callable[[Sequence[Any]], Plan] | None = None
     """Gives the plan of the graph as it was compiled, with these edits made to it."""

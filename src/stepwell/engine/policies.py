@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import types
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
 from itertools import count
@@ -16,14 +17,17 @@ from stepwell.effects import Io, Machine, Sleep
 from stepwell.engine import stored
 from stepwell.engine.plan import Node
 from stepwell.errors import GraphBubbleUp, StorageError, is_invalid_resume
-from stepwell.journal.codec import ATOMS, Tree, freeze_at
+from stepwell.journal import lookup
+from stepwell.journal.codec import ATOMS, Refused, Tree, freeze, freeze_at
 from stepwell.journal.records import FORMAT, Result
+from stepwell.journal.structure import contents
 from stepwell.types import RetryPolicy
 
 if TYPE_CHECKING:
     from stepwell.engine.scope import Scope
 
 T = TypeVar("T")
+_KEY_DEPTH = 16
 
 
 def signal_in(error: BaseException) -> BaseException:
@@ -123,6 +127,18 @@ def _parts(thing: Any) -> list[Any] | None:
     return None
 
 
+def _as_key(value: Any, node: str, depth: int = 0) -> Tree:
+    """A key need not come back, so an ordinary object can stand for its class and attributes."""
+    with suppress(Refused):
+        return freeze(value)
+    inside = contents(value) or getattr(value, "__dict__", {}).items()
+    if not inside or depth > _KEY_DEPTH:
+        return freeze_at(
+            f"the input of {node!r} as a cache key (give CachePolicy a key_func)", value
+        )
+    return [lookup.tag(type(value)), *(_as_key(item, node, depth + 1) for item in inside)]
+
+
 def cached(
     scope: Scope,
     args: tuple[Any, ...],
@@ -133,7 +149,7 @@ def cached(
     policy, cache = scope.node.cache, scope.run.settings.cache
     assert policy is not None and cache is not None
     if policy.key_func is None:
-        given = freeze_at(f"the input of {scope.node.name!r} as a cache key", [list(args), kwargs])
+        given = _as_key([list(args), kwargs], scope.node.name)
         digest = msgspec.json.encode(given, order="sorted")
     else:
         digest = msgspec.json.encode(freeze_at("a cache key", policy.key_func(*args, **kwargs)))

@@ -47,10 +47,13 @@ def named_ids(resume: Any) -> list[str]:
     return [key for key in resume if is_question_id(key)] if isinstance(resume, dict) else []
 
 
-def ask(scope: Scope, value: Any, schema: Any, timeout: float | None, default: Any) -> Any:
+def ask(
+    scope: Scope, value: Any, schema: Any, timeout: float | None, default: Any, topic: str = ""
+) -> Any:
+    """With a `topic`, an answer counts only while the question is about that very topic."""
     root = scope.run.root
     phase = "routing" if scope.task.outcome else "handling" if scope.failure else ""
-    question = _question_id(f"{scope.id}/{phase}/{scope.count('ask' + phase)}")
+    question = _question_id(f"{scope.id}/{phase}/{scope.count('ask' + phase)}{topic}")
     if NEXT_ASKED in root.answers and question not in root.answers:
         record_answers(root, {question: root.answers.pop(NEXT_ASKED)})
     adapter = None if schema is None or isinstance(schema, dict) else _adapter(schema)

@@ -83,6 +83,7 @@ class Run(Struct, eq=False, weakref=True):
     """Set if the run has paused."""
     pinned: dict[str, str] = {}
     """The checkpoints that the caller asked subgraphs to start from, by namespace."""
+    is_running: bool = False
     is_cancelled: bool = False
     is_resuming: bool = False
     has_output: bool = False

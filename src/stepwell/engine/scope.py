@@ -65,10 +65,15 @@ class Scope(Struct, eq=False, weakref=True):
     callbacks: Any = None
     context: Context | None = None
     last_beat: float = 0.0
+    has_returned: bool = False
     is_abandoned: bool = False
     marks: Mapping[str, list[Tree]] = NOTHING
     plan: Plan | None = None
     """The graph as this attempt has edited it."""
+    caller: int | None = None
+    """The thread or asyncio task that made its first call."""
+    subgraphs: list[Run] | None = None
+    """The runs of the subgraphs that its code has called."""
     _counts: dict[str, Iterator[int]] | None = None
     _ns: str = ""
     _config: dict[str, Any] | None = None
@@ -133,6 +138,7 @@ class Scope(Struct, eq=False, weakref=True):
         run, task, above = self.run, self.task, self.parent
         given = run.settings.config if above is None else above.config
         config = {key: value for key, value in given.items() if key not in ("run_name", "run_id")}
+        config.setdefault("callbacks", None)
         is_call = above is not None and self.slot is None
         config["metadata"] = {
             **run.metadata,

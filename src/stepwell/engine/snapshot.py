@@ -12,7 +12,7 @@ from stepwell.engine.events import results
 from stepwell.engine.plan import Plan
 from stepwell.engine.state import pick, with_finished
 from stepwell.engine.task import Task
-from stepwell.journal.codec import thaw
+from stepwell.journal.codec import THAWERS, thaw
 from stepwell.journal.reader import Head
 from stepwell.journal.records import EDITS, task_id
 from stepwell.types import PregelTask, StateSnapshot
@@ -25,6 +25,7 @@ def snapshot(
 
     `state_of` is given a task and its id, and returns the state of its subgraph, if any.
     """
+    THAWERS.update(plan.thawers)
     record, pending = head.checkpoint, stored.pending(head)
     if not is_current:
         del pending.tasks[len(record.next) :]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell.constants import START
 from stepwell.effects import Machine
-from stepwell.engine import stored
+from stepwell.engine import places, stored
 from stepwell.engine.fan import Fan, Stop, Wait
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import Updates
@@ -79,7 +79,7 @@ class _Parallel:
         self.running.discard(task)
         self.errors.append(error)
         if not isinstance(error, GraphBubbleUp):
-            self.fan.halt()
+            self.fan.halt(cancels=not any(c.awaits_siblings for c in self.run.controls))
         try:
             stopped(self.run, task, error)
             if self.run.log is not None:
@@ -117,6 +117,8 @@ def stopped(run: Run, task: Task, error: BaseException) -> None:
     """Queue what there is to say about a task that did not get to its end."""
     log = run.log if run.log is not None and run.log.session.error is None else None
     is_failure = isinstance(error, Exception) and not isinstance(error, GraphBubbleUp)
+    if log is not None:
+        places.save(log, task)
     if log is not None and task.outcome is not None and not task.is_saved:
         # If it cannot be kept the task will run again, and meet this error by itself.
         with suppress(UnstorableValueError):
@@ -245,6 +247,8 @@ def to_parent(run: Run, tasks: list[Task]) -> BaseException:
     commands = [one for task in tasks if task.outcome for one in task.outcome.parent]
     if run.log is not None and run.parent is not None:
         _save_finished(run.log, tasks)
+    if run.contribution is not None:
+        commands = [run.contribution.without_given(command) for command in commands]
     if len(commands) == 1:
         return ParentCommand(commands[0])
     goto: list[Any] = []

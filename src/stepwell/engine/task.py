@@ -58,6 +58,7 @@ class Task(Struct, eq=False):
     stored_error: str | None = None
     questions: Sequence[Interrupt] = ()
     calls: dict[str, Tree] | None = None
+    unsaved_calls: dict[str, Tree] = {}
     first_name: str = ""
     """Set if its node has been renamed. Its subgraph is stored under the old name."""
     ran_as: str = ""

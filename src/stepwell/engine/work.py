@@ -6,17 +6,18 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from stepwell.effects import Machine
+from stepwell.effects import Machine, Sleep
 from stepwell.engine import outcome as outcomes
 from stepwell.engine import policies, stored
 from stepwell.engine.call import Call
-from stepwell.engine.draft import new_draft
+from stepwell.engine.draft import new_draft, sent_draft
 from stepwell.engine.plan import Node, Router
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import changed_fields, impure_writes
 from stepwell.engine.task import Destination, Task
 from stepwell.errors import (
     GraphBubbleUp,
+    GraphInterrupt,
     InvalidRouteError,
     InvalidUpdateError,
     NodeError,
@@ -24,9 +25,12 @@ from stepwell.errors import (
 )
 from stepwell.journal.codec import Tree, thaw
 from stepwell.journal.structure import clone
+from stepwell.types import Send
 
 if TYPE_CHECKING:
     from stepwell.engine.run import Run
+
+_POLL_SECONDS = 0.002
 
 
 def perform(run: Run, task: Task, is_alone: bool) -> Machine[None]:
@@ -75,7 +79,7 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
             control.attempt_started(scope)
         outcome = task.outcome
         if outcome is None:
-            argument = _argument(scope)
+            argument = _argument(scope) if task.send is None else _sent_argument(scope, task.send)
             if watchers is not None:
                 span = yield from watchers.before(scope, argument)
             if node.cache is not None and run.settings.cache is not None:
@@ -119,7 +123,7 @@ def _joined(a: Mapping[str, list[Tree]], b: Mapping[str, list[Tree]]) -> dict[st
 def _failed(
     scope: Scope, error: BaseException, span: Any, start: dict[str, Any] | None, *trees: Tree
 ) -> Machine[NoReturn]:
-    run = scope.run
+    run, scope.is_abandoned = scope.run, True
     if start is not None:
         _take_back(scope, start, *trees)
     if scope.task.outcome is not None and scope.marked("edit"):
@@ -141,21 +145,32 @@ def _take_back(scope: Scope, values: dict[str, Any], tree: Tree, edited: Tree) -
         outcome.edits = {name: thaw(branch) for name, branch in edits.items()} | dict(outcome.edits)
 
 
-def _argument(scope: Scope) -> Any:
+def _sent_argument(scope: Scope, send: Send) -> Any:
     run, task, node = scope.run, scope.task, scope.node
-    state = run.state
-    if (send := task.send) is not None:
-        scope.timeout = send.timeout or node.timeout
-        if task.planned is None or run.log is None:
-            return clone(send.arg) if node.is_guarded else send.arg
+    scope.timeout = send.timeout or node.timeout
+    if task.planned is None or run.log is None:
+        argument = clone(send.arg) if node.is_guarded or node.writes is not None else send.arg
+    else:
         argument = stored.argument(task.planned, run.log.planned_tree)
         if run.plan.untracked and type(send.arg) is dict:
             argument |= {k: v for k, v in send.arg.items() if k in run.plan.untracked}
+    if type(argument) is not dict:
         return argument
+    if node.shape.hidden:
+        argument = {k: v for k, v in argument.items() if k not in node.shape.hidden}
+    if run.plan.reducers.keys().isdisjoint(argument):
+        return argument
+    scope.draft = sent_draft(run.plan, node.shape, run.state.values, argument)
+    return scope.draft.view
+
+
+def _argument(scope: Scope) -> Any:
+    run, node = scope.run, scope.node
+    state = run.state
     scope.timeout, is_private = node.timeout, False
     if not node.action.only_reads:
         shares_step = not scope.is_alone and (state.tracker is not None or node.is_guarded)
-        if shares_step or node.writes is not None:
+        if shares_step or node.writes is not None or node.cache is not None:
             is_private = True
         else:
             state.is_exposed = True
@@ -189,16 +204,20 @@ def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
 
 def _read(scope: Scope, returned: Any) -> None:
     run, node, draft, plan = scope.run, scope.node, scope.draft, scope.run.plan
+    scope.has_returned = True
     if run.watchers is not None:
         if run.mask is not None:
             run.mask.learn_from(returned)
         run.watchers.after(scope, returned)
-    outcome = outcomes.read(scope.plan or plan, returned, node.name, node.action.is_graph)
+    filters = node.action.is_graph
+    for contribution in scope.contributions:
+        filters |= contribution.is_output(returned)
+    outcome = outcomes.read(scope.plan or plan, returned, node.name, filters)
     if plan.reducers:
         for contribution in scope.contributions:
             contribution.replace_in(outcome, returned)
         if draft is not None:
-            owns_values = scope.is_alone or bool(draft.originals)
+            owns_values = scope.is_alone or draft.is_sent or bool(draft.originals)
             outcomes.count_once(plan, outcome, draft, returned, owns_values)
         if plan.coerces:
             outcomes.coerce(plan, outcome)
@@ -214,6 +233,12 @@ def _read(scope: Scope, returned: Any) -> None:
 def _unwound(scope: Scope, error: BaseException) -> Machine[Any]:
     """Raise what a node's exception comes to, unless it is a subgraph's command to this graph."""
     error = policies.signal_in(error)
+    if scope.subgraphs and isinstance(error, GraphInterrupt):
+        # `gather` raises the first pause at once. The other subgraphs must not be cut off by it.
+        while any(run.is_running for run in scope.subgraphs):
+            yield Sleep(_POLL_SECONDS)
+        asked = [q for run in scope.subgraphs for q in run.interrupts or ()]
+        error = GraphInterrupt(tuple({q.id: q for q in (*error.interrupts, *asked)}.values()))
     if scope.children is not None:
         yield from scope.children.join(error)
     if isinstance(error, ParentCommand):

@@ -47,7 +47,7 @@ class NodeSpec:
 
     @property
     def runnable(self) -> Any:
-        return self.action.source
+        return self.action.source if hasattr(self.action.source, "invoke") else self.action
 
 
 @dataclass(slots=True)
@@ -81,6 +81,10 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         self.fields: dict[str, Field] = {}
         for schema in (state_schema, self.input_schema, self.output_schema):
             self.add_schema(schema)
+
+    @property
+    def channels(self) -> dict[str, Field]:
+        return self.fields
 
     def add_schema(self, schema: Any) -> Shape:
         if schema not in self.shapes:

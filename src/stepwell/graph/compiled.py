@@ -19,7 +19,7 @@ from stepwell.constants import INTERRUPT
 from stepwell.controls.budget import Budget
 from stepwell.effects import Machine
 from stepwell.engine.lifecycle import execute
-from stepwell.engine.plan import Action, Node, Plan
+from stepwell.engine.plan import Action, Field, Node, Plan
 from stepwell.engine.policies import cache_namespace
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
@@ -118,6 +118,18 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     @property
     def builder(self) -> StateGraph[StateT, ContextT, InputT, OutputT]:
         return self.plan.builder  # type: ignore[no-any-return]
+
+    @property
+    def channels(self) -> Mapping[str, Field]:
+        return self.plan.fields
+
+    @property
+    def stream_channels(self) -> str | list[str]:
+        return self.plan.only_field or list(self.plan.fields)
+
+    @property
+    def output_channels(self) -> str | list[str]:
+        return self.plan.only_field or list(self.plan.output.names)
 
     @property
     def nodes(self) -> Mapping[str, Node]:

@@ -19,7 +19,7 @@ from stepwell.engine.plan import ROOT, Action, Join, Node, Plan, Router, Shape
 from stepwell.errors import InvalidGraphError
 from stepwell.graph import actions, editing
 from stepwell.graph.schema import data_classes, field_checker
-from stepwell.journal.codec import Tree
+from stepwell.journal.codec import Thawer, Tree
 from stepwell.types import RetryPolicy
 
 if TYPE_CHECKING:
@@ -47,7 +47,6 @@ def compile_plan(graph: Builder, options: Options) -> Plan:
         for function in (spec.error_handler or graph.defaults.get("error_handler"), spec.undo):
             if function is not None and (schema := actions.hints_of(function)[0]):
                 graph.add_schema(schema)
-    _register_classes(graph)
     shapes = _Shapes(graph)
     state = replace(graph.shapes[graph.state_schema])
     if options.validate and state.check is None:
@@ -68,10 +67,14 @@ def compile_plan(graph: Builder, options: Options) -> Plan:
         START,
         joins,
     )
-    plan.ignored = frozenset(key for shape in graph.shapes.values() for key in shape.managed)
+    plan.ignored = frozenset(
+        key
+        for shape in graph.shapes.values()
+        for key in (*shape.managed, *getattr(shape.cls, "model_computed_fields", ()))
+    )
     plan.only_field = ROOT if state.is_root else None
     plan.context_schema, plan.builder = graph.context_schema, graph
-    plan.controls = _controls(graph)
+    plan.controls, plan.thawers = _controls(graph), _local_classes(graph)
     if options.version != 1 or options.renamed:
         plan.controls += (Upgrade(options.version, options.migrations, options.renamed),)
 
@@ -177,12 +180,15 @@ def _node(graph: Builder, shapes: _Shapes, name: str, spec: NodeSpec, position: 
     return node
 
 
-def _register_classes(graph: Builder) -> None:
+def _local_classes(graph: Builder) -> dict[str, Thawer]:
     """Stored values of the classes that the schemas name come back as those very classes."""
     seen: set[type] = set()
+    found = {}
     for schema in graph.shapes:
         for cls in data_classes(schema, seen):
             if not hasattr(cls, "__required_keys__"):
-                from stepwell.journal import classes
+                from stepwell.journal import classes, lookup
 
-                classes.register(cls)
+                if (thawer := classes.register(cls)) and not lookup.is_global(cls):
+                    found[lookup.shaped_tag(cls)] = thawer
+    return found

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from stepwell.constants import END
+from stepwell.constants import END, START
 from stepwell.engine.outcome import suggest
 from stepwell.errors import InvalidGraphError
 from stepwell.journal.codec import Tree, thaw
@@ -43,10 +43,14 @@ def _make(graph: Builder, base: Builder, change: dict[str, Any]) -> None:
         make, options = graph.factories[factory]
         graph.add_node(name, make(**change["arguments"]), **options)
     elif "add_edge" in change:
+        if change["add_edge"] == []:
+            raise ValueError(
+                f"The join into {change['end']!r} waits for no node, so it never runs."
+            )
         graph.add_edge(change["add_edge"], change["end"])
     elif "remove_edge" in change:
         edge = change["remove_edge"], change["end"]
-        if edge[0] not in graph.nodes and edge not in base.edges:
+        if not {*graph.nodes, START, END}.issuperset(edge):
             raise ValueError(f"There is no edge from {edge[0]!r} to {edge[1]!r} to remove.")
         graph.edges.discard(edge)
     else:

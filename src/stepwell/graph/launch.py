@@ -12,7 +12,7 @@ from stepwell.checkpoint.address import Config, as_config
 from stepwell.config import ambient_config
 from stepwell.constants import INTERRUPT
 from stepwell.controls import telemetry
-from stepwell.controls.budget import Meter
+from stepwell.controls.budget import Budget, Meter
 from stepwell.controls.secrets import Mask
 from stepwell.controls.undo import Cancel
 from stepwell.current import CURRENT
@@ -34,6 +34,14 @@ if TYPE_CHECKING:
 _MODES = frozenset(get_args(StreamMode))
 _LIVE_MODES = frozenset({"custom", "messages", "tools"})
 _CONTROL_OPTIONS = frozenset({"budget", "thread_budget", "cancel"})
+_OTHER_OPTIONS = _CONTROL_OPTIONS | {
+    "stream_mode",
+    "print_mode",
+    "output_keys",
+    "subgraphs",
+    "debug",
+}
+_GUARDS = ("expect_head", "on_busy", "durability", "actor", "budget", "thread_budget")
 _ADDRESS_KEYS = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
 _TRACING = any(
     os.environ.get(f"{prefix}_TRACING{suffix}", "").lower() == "true"
@@ -126,6 +134,8 @@ def _add_controls(run: Run, graph: AnyGraph, options: Mapping[str, Any]) -> None
         from stepwell.controls.usage import Usage
 
         for budget in budgets.values():
+            if not isinstance(budget, Budget):
+                raise TypeError(f"A budget is a stepwell.controls.Budget, not {budget!r}.")
             if budget.then is not None and budget.then not in run.plan.targets:
                 raise ValueError(f"A budget goes on to {budget.then!r}, which is not a node.")
         engage(run, meter := Meter(run, budgets))
@@ -204,6 +214,9 @@ def _take_options(settings: Settings, plan: Plan, options: Mapping[str, Any]) ->
             setattr(settings, name, value)
         elif name == "version":
             _one_of(name, value, ("v1", "v2"))
+        elif name not in _OTHER_OPTIONS and (meant := suggest(name, _GUARDS, "")):
+            # LangChain passes on keywords of its own, so only a near miss is refused.
+            raise TypeError(f"There is no option {name!r}. {meant}")
 
 
 def _one_of(name: str, value: str, allowed: Sequence[str]) -> str:

@@ -96,12 +96,10 @@ def _unwrapped(hint: Any) -> tuple[Any, list[Any]]:
 
 def _field(name: str, hint: Any, default: Callable[[], Any] | None) -> Field:
     kind, marks = _unwrapped(hint)
-    field = Field(name)
+    field = Field(name, is_secret=_has_secret(hint))
     for mark in marks:
         cls = typing.get_origin(mark) or (mark if isinstance(mark, type) else type(mark))
-        if cls is Secret:
-            field.is_secret = True
-        elif cls in (UntrackedValue, EphemeralValue):
+        if cls in (UntrackedValue, EphemeralValue):
             field.is_untracked, field.is_ephemeral = cls is UntrackedValue, cls is EphemeralValue
             field.is_guarded = getattr(mark, "guard", True)
         elif isinstance(mark, DeltaChannel):
@@ -116,6 +114,13 @@ def _field(name: str, hint: Any, default: Callable[[], Any] | None) -> Field:
         field.is_pure = field.reducer in _PURE
         _know_messages(field)
     return field
+
+
+def _has_secret(hint: Any) -> bool:
+    """A mark anywhere in the type, as in `Annotated[str, Secret] | None`, covers the field."""
+    if hint is Secret or isinstance(hint, Secret):
+        return True
+    return any(map(_has_secret, typing.get_args(hint)))
 
 
 def _are_alike(default: Any, empty: Any) -> bool:

@@ -35,7 +35,7 @@ def freezer(cls: type) -> Freezer | None:
     forms = _forms(cls)
     if forms is None:
         return None
-    tag, (fill, rebuild) = lookup.tag(cls), forms
+    tag, (fill, rebuild) = lookup.shaped_tag(cls), forms
 
     def freeze_instance(value: Any, depth: int) -> Tree:
         # Of two classes with one name, such as a notebook makes, the one in use has the tag.
@@ -57,7 +57,7 @@ def register(cls: type) -> Thawer | None:
     forms = _forms(cls)
     if forms is None:
         return None
-    THAWERS[lookup.tag(cls)] = forms[1]
+    THAWERS[lookup.shaped_tag(cls)] = forms[1]
     return forms[1]
 
 

@@ -10,6 +10,7 @@ import operator
 import sys
 import types
 import typing
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,17 +23,36 @@ def tag(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
+def is_global(cls: type) -> bool:
+    return "[" in cls.__qualname__ or _at_path(cls.__module__, cls.__qualname__) is cls
+
+
+def _at_path(module: str, path: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found
+
+
+def shaped_tag(cls: Any) -> str:
+    """Classes made at run time often share a name, so theirs also tells their fields."""
+    if is_global(cls):
+        return tag(cls)
+    kinds = ("__pydantic_fields__", "__dataclass_fields__", "_fields", "__members__")
+    names = next((getattr(cls, kind) for kind in kinds if hasattr(cls, kind)), ())
+    return f"{tag(cls)}#{zlib.crc32(' '.join(names).encode()):08x}"
+
+
 def find(name: str, args: list[Any] | None = None) -> type | None:
+    shaped, name = name, name.partition("#")[0]
     module, _, path = name.partition(":")
     if module.startswith(MESSAGES):
         # LangChain loads its own classes lazily. Naming one here loads all that a chat can hold.
         from langchain_core.messages import convert_to_messages  # noqa: F401
     if module not in sys.modules:
         return None
-    found: Any = sys.modules[module]
-    for part in path.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    if isinstance(found, type):
+    found = _at_path(module, path)
+    if isinstance(found, type) and name == shaped:
         return found
     if args and (generic := find(name.partition("[")[0])) and is_model(generic):
         resolved = [_read_type(arg) for arg in args]
@@ -40,7 +60,8 @@ def find(name: str, args: list[Any] | None = None) -> type | None:
             return typing.cast("type", typing.cast("Any", generic)[tuple(resolved)])
     # A class made inside a function has no path from its module. The newest one wins.
     matches = [cls for cls in _subclasses(object) if cls.__qualname__ == path and tag(cls) == name]
-    return matches[-1] if matches else None
+    exact = [cls for cls in matches if shaped_tag(cls) == shaped]
+    return (exact or matches)[-1] if matches else None
 
 
 def _subclasses(cls: type) -> Iterator[type]:

@@ -55,6 +55,13 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
     execution_info: ExecutionInfo | None = None
     server_info: Any = None
 
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt of this tool call."""
+        if self.execution_info is None:
+            raise RuntimeError("Only a tool that runs in a graph has an idempotency key.")
+        return f"{self.execution_info.task_id}:{self.tool_call_id}"
+
     def emit_output_delta(self, delta: Any) -> None:
         """Send a part of the tool's output to the `tools` stream, if anyone reads that."""
         scope = CURRENT.get()

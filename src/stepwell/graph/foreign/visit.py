@@ -154,6 +154,9 @@ class _Added:
     scope: Scope
     output: Any
 
+    def is_output(self, returned: Any) -> bool:
+        return returned is self.output
+
     def replace_in(self, outcome: Outcome, returned: Any) -> None:
         writes: list[Write] = []
         for name, final in outcome.writes:

@@ -1,0 +1,89 @@
+"""Knowing a `@task` or a subgraph call again when its node runs again.
+
+A call is found by a digest of its arguments, which holds even if calls race each other from several
+threads or asyncio tasks. Failing that it is found by its number among the calls of its kind, which
+holds even if its arguments have a fresh id or time in them. After an edit of the state, other
+arguments mean another call.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from typing import TYPE_CHECKING, Any
+
+from msgspec.json import encode
+from xxhash import xxh3_64_hexdigest
+
+from stepwell.engine.scope import FIRST_USE, Scope
+from stepwell.engine.task import Task
+from stepwell.journal.codec import Refused, Tree, freeze
+from stepwell.journal.records import FORMAT, Called
+
+if TYPE_CHECKING:
+    from stepwell.engine.log import Log
+
+GRAPH = "|"
+"""The kind of a subgraph call. That of a `@task` is its name."""
+_EDITED = "@edited"
+
+
+def digest(tree: Tree) -> str:
+    return xxh3_64_hexdigest(encode(tree))
+
+
+def place(scope: Scope, kind: str, arguments: Any) -> int:
+    """The number of a call. What has been decided is kept with the task's recorded calls."""
+    run, task, number = scope.run, scope.task, scope.count(kind)
+    if run.log is None:
+        return number
+    try:
+        mark = digest(freeze(arguments))
+    except Refused:
+        mark = ""
+    prefix = f"@{scope.key}/{kind}/"
+    key = f"{prefix}{mark}/{scope.count(prefix + mark)}"
+    with FIRST_USE:
+        known = task.calls = task.calls or {}
+    if key in known and not _is_taken(scope, prefix, known[key]):
+        return known[key]  # type: ignore[no-any-return]
+    number = known.get(prefix, 0) if _is_edited(task, kind) else number
+    while _is_taken(scope, prefix, number):
+        number += 1
+    with FIRST_USE:
+        new = {key: number, prefix: max(number + 1, known.get(prefix, 0))}
+        known |= new
+        task.unsaved_calls |= new
+        races, scope.caller = scope.caller not in (None, _caller()), scope.caller or _caller()
+    if races:
+        save(run.log, task)
+    return number
+
+
+def _is_taken(scope: Scope, prefix: str, number: int) -> bool:
+    """Take a number, and say whether this attempt had given it out already."""
+    return Scope.count(scope, f"{prefix}#{number}") > 0
+
+
+def _is_edited(task: Task, kind: str) -> bool:
+    """A subgraph is handed an edit and goes on, so only a `@task` is asked anew."""
+    return kind != GRAPH and _EDITED in (task.calls or ())
+
+
+def _caller() -> int:
+    asyncio = sys.modules.get("asyncio")
+    is_async = asyncio is not None and asyncio._get_running_loop() is not None
+    return id(asyncio.current_task()) if asyncio and is_async else threading.get_ident()
+
+
+def save(log: Log, task: Task) -> None:
+    """Calls made one after another need none of this stored, unless the task stops."""
+    with FIRST_USE:
+        unsaved, task.unsaved_calls = task.unsaved_calls, {}
+    for key, value in unsaved.items():
+        log.note(Called(FORMAT, task.index, key, value))
+
+
+def mark_edited(task: Task) -> None:
+    if task.calls and any(key.startswith("@") for key in task.calls):
+        task.calls[_EDITED] = task.unsaved_calls[_EDITED] = True
