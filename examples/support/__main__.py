@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from langchain_core.messages import AIMessage
-from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from examples.common import App, chat, confirm, options, started
 from stepwell.context import masked, summarizer
@@ -31,7 +30,6 @@ class Turn(AgentState):
 def build(app: App, shop: Path, customer: str):
     model = masked(app.model)
     tools = reviewed_tools(tools_for(shop, customer), ["open_return"])
-    offered = [convert_to_openai_tool(tool) for tool in tools.tools_by_name.values()]
 
     def prompt(turn: Turn):
         return app.prompt(INSTRUCTIONS, summary=turn.get("summary"), history=turn["messages"])
@@ -40,7 +38,7 @@ def build(app: App, shop: Path, customer: str):
         return {"messages": [AIMessage("Sorry, I could not finish that. Please ask again.")]}
 
     agent = create_react_agent(
-        model.bind(tools=offered),
+        model,
         tools,
         prompt=prompt,
         post_model_hook=retry_malformed_calls,

@@ -96,3 +96,10 @@ def test_masking_needs_nothing_but_the_thread_after_a_restart(tmp_path):
             )
             streamed = "".join(message.text for message, _ in events)
     assert streamed == "Ringing 13800138000."
+
+
+def test_a_masked_bound_model_streams_each_token_once():
+    model = masked(GenericFakeChatModel(messages=iter(["a b"])).bind(x=1))
+    builder = StateGraph(MessagesState).add_node("n", lambda s: {"messages": model.invoke("hi")})
+    chunks = builder.add_edge(START, "n").compile().stream({"messages": []}, stream_mode="messages")
+    assert "".join(chunk.text for chunk, _ in chunks) == "a b"

@@ -1,5 +1,6 @@
 """Who may read and write what: contracts, validation and secrets."""
 
+import asyncio
 import dataclasses
 import operator
 import sqlite3
@@ -13,6 +14,7 @@ from pydantic import BaseModel, Field
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.controls import Secret
 from stepwell.errors import InvalidGraphError, InvalidUpdateError
+from stepwell.graph import StateGraph
 from stepwell.types import Command, RetryPolicy, Send, interrupt
 from tests.engine.support import says, wired
 
@@ -201,3 +203,19 @@ def test_an_optional_secret_is_kept_from_sent_tasks_and_bare_streams_and_keeps_i
     app = graph.add_conditional_edges("a", lambda s: Send("w", s)).compile()
     chunks = app.stream({"pin": PIN, "name": "n"}, output_keys="pin", stream_mode="values")
     assert (list(chunks), seen) == (["***", "***"], [{"name": "n"}])
+
+
+def test_langchains_events_hide_a_secret_input():
+    class Vault(TypedDict):
+        card: Annotated[str, Secret]
+        remark: str
+
+    graph = StateGraph(Vault).add_node("a", lambda s: None).set_entry_point("a").compile()
+
+    async def collect():
+        given = {"card": "4111-1111", "remark": "use 4111-1111"}
+        return [event async for event in graph.astream_events(given, version="v2")]
+
+    events = asyncio.run(collect())
+    assert events[0]["data"]["input"] == {"card": "***", "remark": "use ***"}
+    assert "4111" not in repr(events)

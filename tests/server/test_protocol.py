@@ -6,6 +6,7 @@ import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypedDict
 
 import httpx
 import pytest
@@ -13,11 +14,17 @@ from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command
 from langgraph_sdk import get_client
 
+from stepwell.checkpoint.memory import InMemorySaver
+from stepwell.graph import StateGraph
 from tests.server.support import VENDOR_KEY, until
 from tests.services import CHECKOUT
 
 STEPS = ["first", "held", "last"]
 HELLO = {"messages": [{"role": "user", "content": "世界"}]}
+
+
+class Log(TypedDict):
+    log: list
 
 
 def refused(call, *arguments, **options):
@@ -335,6 +342,12 @@ def test_remote_graph(server):
     assert "ask" in remote.get_graph().nodes
     tokens = RemoteGraph("chat", url=server.url).stream(HELLO, stream_mode="messages")
     assert "".join(token["content"] for token, _ in tokens) == "你好 世界"
+
+
+def test_remote_graph_as_a_node(server):
+    builder = StateGraph(Log).add_node("remote", RemoteGraph("steps", url=server.url))
+    graph = builder.set_entry_point("remote").compile(InMemorySaver())
+    assert graph.invoke({"log": [0]}, str(uuid.uuid4())) == {"log": [0, *STEPS]}
 
 
 def test_the_javascript_client_and_its_hook(server, tmp_path):

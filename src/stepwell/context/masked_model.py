@@ -54,24 +54,28 @@ class MaskedModel(BaseChatModel):
 
         return RunnableLambda(prepare)
 
+    def _apart(self, stop: Any, kwargs: dict[str, Any]) -> Runnable[Any, Any]:
+        """A bound model adds the callbacks of its context to those given, so it gets its own."""
+        return RunnableLambda(lambda _: self.inner.bind(stop=stop, **kwargs))
+
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         call = _Call(messages)
-        return call.result(self.inner.invoke(call.messages, _UNOBSERVED, stop=stop, **kwargs))
+        return call.result(self._apart(stop, kwargs).invoke(call.messages, _UNOBSERVED))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         call = _Call(messages)
-        reply = await self.inner.ainvoke(call.messages, _UNOBSERVED, stop=stop, **kwargs)
+        reply = await self._apart(stop, kwargs).ainvoke(call.messages, _UNOBSERVED)
         return call.result(reply)
 
     def _stream(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
         call = _Call(messages)
-        for chunk in self.inner.stream(call.messages, _UNOBSERVED, stop=stop, **kwargs):
+        for chunk in self._apart(stop, kwargs).stream(call.messages, _UNOBSERVED):
             yield call.feed(chunk)
         yield call.finish()
 
@@ -79,7 +83,7 @@ class MaskedModel(BaseChatModel):
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
         call = _Call(messages)
-        async for chunk in self.inner.astream(call.messages, _UNOBSERVED, stop=stop, **kwargs):
+        async for chunk in self._apart(stop, kwargs).astream(call.messages, _UNOBSERVED):
             yield call.feed(chunk)
         yield call.finish()
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from stepwell.controls.secrets import Mask
 from stepwell.engine.adapters import adapter
 from stepwell.graph import described
 from stepwell.graph.compiled import CompiledStateGraph
@@ -42,6 +44,21 @@ class GraphRunnable(Runnable[Any, Any]):
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
         return self.graph.astream(input, config, **options)
+
+    def astream_events(self, input: Any, *args: Any, **options: Any) -> Any:
+        events = super().astream_events(input, *args, **options)
+        return self._masked(events, input) if self.graph.plan.secrets else events
+
+    async def _masked(self, events: Any, given: Any) -> AsyncIterator[Any]:
+        """LangChain puts the input into the first event itself, past the engine's mask."""
+        mask = Mask()
+        mask.names = self.graph.plan.secrets
+        mask.learn_from(given)
+        async with aclosing(events):
+            async for event in events:
+                if event["data"].get("input", mask) is given:
+                    event = {**event, "data": {**event["data"], "input": mask.value(given)}}
+                yield event
 
     def get_graph(
         self, config: RunnableConfig | None = None, *, xray: int | bool = False

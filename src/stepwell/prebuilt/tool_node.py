@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from stepwell import effects
 from stepwell.current import CURRENT
 from stepwell.effects import Machine
-from stepwell.engine.draft import Draft, new_draft
+from stepwell.engine.draft import new_draft
 from stepwell.engine.plan import Action
 from stepwell.engine.scope import Scope
 from stepwell.errors import is_invalid_resume

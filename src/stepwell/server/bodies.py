@@ -9,7 +9,7 @@ from stepwell.types import Durability
 
 _INTERNAL = re.compile(r"__|checkpoint_(id|ns|map)$")
 # A RemoteGraph passes on these of the run that calls it. This run has its own.
-_CALLERS = re.compile(r"langgraph_|(run|assistant|graph)_id$")
+_CALLERS = re.compile(r"langgraph_|(run|assistant|graph)_id$|__pregel_durability$")
 
 
 def _without_nul(value: Any) -> Any:
@@ -22,9 +22,10 @@ def _without_nul(value: Any) -> Any:
 
 
 def _public(given: dict[str, Any]) -> dict[str, Any]:
-    if internal := [key for key in given if _INTERNAL.match(key)]:
+    kept = {key: value for key, value in given.items() if not _CALLERS.match(key)}
+    if internal := [key for key in kept if _INTERNAL.match(key)]:
         raise ValueError(f"{internal[0]!r} is set by the server, and not by a request")
-    return {key: value for key, value in given.items() if not _CALLERS.match(key)}
+    return kept
 
 
 ID_PATTERN = r"^[^\x00-\x1f\x7f/]+$"

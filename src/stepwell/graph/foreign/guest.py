@@ -7,6 +7,7 @@ import zlib
 from typing import Annotated, Any
 
 from langchain_core.runnables import RunnableConfig, RunnableLambda
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph import config as their_config
 from langgraph import types as their_types
 from langgraph.channels import UntrackedValue
@@ -62,8 +63,13 @@ class _Returned(TypedDict, total=False):
 
 def _around(node: Any) -> Any:
     def arguments(config: RunnableConfig) -> tuple[Any, Any]:
-        given, shown = config["configurable"][_CALL]
-        return given, {**config, **{key: value for key, value in shown.items() if value}}
+        configurable = dict(config["configurable"])
+        given, shown = configurable.pop(_CALL)
+        shown = {key: value for key, value in shown.items() if value}
+        own: Any = {**config, **shown, "configurable": configurable}
+        # The node merges in the config of its context, and a RemoteGraph sends that on.
+        var_child_runnable_config.set(own)
+        return given, own
 
     def call(_: Any, config: RunnableConfig) -> _Returned:
         return {"returned": node.invoke(*arguments(config))}
