@@ -6,7 +6,9 @@ import sys
 from typing import Any
 
 from stepwell.checkpoint.backend import Query
+from stepwell.journal.records import BOOKS
 
+IS_USERS = f"field NOT IN {tuple(sorted(BOOKS))}"
 TOO_LONG = "count(*) > 1000 OR (count(*) > 1 AND count(*) * sum(size) > 5000000)"
 """Whether the view leaves a field's changes unfolded. Folding copies the value at each change."""
 SUMMARY = """'not shown: built from ' || count(*) || ' changes; read it with get_state'"""

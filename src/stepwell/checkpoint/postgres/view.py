@@ -5,7 +5,7 @@ from. `place` puts the changes that it finds in order. Each field is folded from
 The functions read no table, so a role needs rights on the view alone.
 """
 
-from stepwell.checkpoint.sql import SUMMARY, TOO_LONG, readable
+from stepwell.checkpoint.sql import IS_USERS, SUMMARY, TOO_LONG, readable
 
 _PARSE = f"""
 CREATE FUNCTION stepwell_json(body bytea) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE STRICT AS $$
@@ -91,7 +91,7 @@ WITH RECURSIVE walk(seq, doc, place, field) AS (
 ), since AS (
     SELECT *, pg_column_size(change) AS size,
         max(place) FILTER (WHERE is_whole) OVER (PARTITION BY field) AS start
-    FROM changes
+    FROM changes WHERE {IS_USERS}
 ), fields AS (
     SELECT field, CASE
         WHEN EXISTS (SELECT FROM walk WHERE doc->'secret' ? since.field) THEN '"***"'

@@ -5,7 +5,7 @@ from. `place` puts the changes that it finds in order. Each field is folded from
 inside a list of one, so that a change to the whole field has a path too.
 """
 
-from stepwell.checkpoint.sql import SUMMARY, TOO_LONG, readable
+from stepwell.checkpoint.sql import IS_USERS, SUMMARY, TOO_LONG, readable
 
 
 def _doc(body: str) -> str:
@@ -82,7 +82,7 @@ WITH RECURSIVE walk(seq, doc, place, field) AS (
 ), since AS (
     SELECT *, max(iif(depth = 1 AND verb IN ('set', 'del'), place, '')) OVER (PARTITION BY field)
         AS start
-    FROM changes
+    FROM changes WHERE {IS_USERS}
 ), numbered AS (
     SELECT field, change, length(change) AS size,
         row_number() OVER (PARTITION BY field ORDER BY place) AS n
