@@ -240,8 +240,7 @@ class _Trial:
     def _hide(self, secrets: set[str], heads: Sequence[Head]) -> None:
         if not secrets:
             return
-        mask = Mask()
-        mask.names = frozenset(secrets)
+        mask = Mask(secrets)
         for head in heads:
             mask.learn((name, thaw(head.tree[name])) for name in secrets & head.tree.keys())
         self.result.stopped = mask.value(self.result.stopped)

@@ -32,8 +32,8 @@ class Mask(Control):
     is_inherited = True
     rank = -3
 
-    def __init__(self) -> None:
-        self.names: frozenset[str] = frozenset()
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self.names = frozenset(names)
         self._texts: list[str] = []
 
     def learn(self, values: Iterable[tuple[Any, Any]]) -> None:

@@ -13,7 +13,7 @@ from stepwell.current import CURRENT
 from stepwell.effects import Machine, is_running
 from stepwell.engine import places, policies, stored
 from stepwell.engine.call import Call
-from stepwell.engine.fan import DRIVERS_LOOP, Fan, Stop, Wait
+from stepwell.engine.fan import DRIVERS_LOOP, Fan, Stop, Wait, see_through
 from stepwell.engine.plan import Action, Node
 from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.task import Task
@@ -168,11 +168,7 @@ def each(
     elif calls:
         fan = Fan(parent.run.settings.config.get("max_concurrency"), (yield DRIVERS_LOOP))
         fan.add(map(one, range(len(calls))))
-        try:
-            yield Wait(fan, to_the_end=True)
-        except BaseException as cancel:
-            yield Stop(fan, cancel)
-            raise
+        yield from see_through(fan)
     raise_first([errors[slot] for slot in sorted(errors)])
     return results
 

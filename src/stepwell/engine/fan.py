@@ -179,3 +179,12 @@ class _DriversLoop(Effect):
 
 DRIVERS_LOOP = _DriversLoop()
 """Gives the event loop under the async driver, and None under the sync one."""
+
+
+def see_through(fan: Fan) -> Machine[None]:
+    """Wait for all of its work, and stop that work if the wait is cancelled."""
+    try:
+        yield Wait(fan, to_the_end=True)
+    except BaseException as cancel:
+        yield Stop(fan, cancel)
+        raise

@@ -51,8 +51,7 @@ class GraphRunnable(Runnable[Any, Any]):
 
     async def _masked(self, events: Any, given: Any) -> AsyncIterator[Any]:
         """LangChain puts the input into the first event itself, past the engine's mask."""
-        mask = Mask()
-        mask.names = self.graph.plan.secrets
+        mask = Mask(self.graph.plan.secrets)
         mask.learn_from(given)
         async with aclosing(events):
             async for event in events:

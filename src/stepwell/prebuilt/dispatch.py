@@ -13,7 +13,7 @@ from langchain_core.runnables import run_in_executor
 
 from stepwell.effects import Effect, Machine
 from stepwell.engine import calls
-from stepwell.engine.fan import Fan, Stop, Wait
+from stepwell.engine.fan import Fan, see_through
 from stepwell.engine.plan import Action
 from stepwell.engine.scope import Scope
 
@@ -98,10 +98,6 @@ def _together(machines: list[Machine[Any]], limit: int | None, loop: Loop) -> Ma
     else:
         fan = Fan(limit, loop)
         fan.add(map(settle, range(len(machines))))
-        try:
-            yield Wait(fan, to_the_end=True)
-        except BaseException as cancel:
-            yield Stop(fan, cancel)
-            raise
+        yield from see_through(fan)
     calls.raise_first([errors[slot] for slot in sorted(errors)])
     return results

@@ -22,16 +22,14 @@ class View:
         """A function that makes a value of these snapshots plain and safe to show."""
         if not self.secrets:
             return plain
-        mask = Mask()
-        mask.names = self.secrets
+        mask = Mask(self.secrets)
         for snapshot in snapshots:
             for values in _all_values(snapshot):
                 mask.learn_from(values)
         return lambda value: mask.value(plain(value))
 
     def input(self, given: Any) -> Any:
-        mask = Mask()
-        mask.names = self.secrets
+        mask = Mask(self.secrets)
         mask.learn_from(given)
         return mask.value(given)
 
