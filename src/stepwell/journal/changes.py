@@ -12,7 +12,7 @@ Changes apply in order, each to the result of the one before.
 
 from __future__ import annotations
 
-from itertools import compress, count
+from itertools import compress
 from operator import is_not
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ from msgspec.json import encode
 
 from stepwell.journal.align import hunks
 from stepwell.journal.codec import Tree
+from stepwell.journal.identity import shared_end, shared_start
 
 Change: TypeAlias = list[Any]
 
@@ -33,27 +34,20 @@ def equal(a: Tree, b: Tree) -> bool:
     return a is b or (a == b and (type(a) is str or encode(a) == encode(b)))
 
 
-def shared_start(a: list[Any], b: list[Any]) -> int:
-    """How many items at the start of two lists are the very same objects."""
-    return next(compress(count(), map(is_not, a, b)), min(len(a), len(b)))
-
-
 def diff(old: dict[str, Tree], new: dict[str, Tree]) -> list[Change]:
     """The changes between two states, whose fields have no order."""
     changes: list[Change] = []
-    kept = 0
+    size = len(old)
     for name, tree in new.items():
-        if name not in old:
-            changes.append(["set", [name], tree])
+        if (before := old.get(name, _ABSENT)) is tree:
             continue
-        kept += 1
-        if (before := old[name]) is tree:
-            continue
+        if before is _ABSENT:
+            size += 1
         if type(tree) is int and before != tree:
             changes.append(["set", [name], tree])
         else:
-            diff_at([name], old[name], tree, changes)
-    if kept < len(old):
+            diff_at([name], before, tree, changes)
+    if size > len(new):
         changes += [["del", [name]] for name in old if name not in new]
     return changes
 
@@ -71,11 +65,15 @@ def diff_at(path: list[Any], old: Tree, new: Tree, changes: list[Change]) -> Non
 def _diff_dict(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bool:
     if old.get("$") != new.get("$"):
         return False
-    staying = old if len(old) == len(new) and list(old) == list(new) else _in_order(old, new)
-    if not staying:
+    keys = [*new]
+    if keys[: len(old)] == [*old]:
+        for key in compress(keys, map(is_not, old.values(), new.values())):
+            diff_at([*path, key], old[key], new[key], changes)
+        changes += [["set", [*path, key], new[key]] for key in keys[len(old) :]]
+        return True
+    if not (staying := _in_order(old, new)):
         return False
-    if len(staying) < len(old):
-        changes += [["del", [*path, key]] for key in old if key not in staying]
+    changes += [["del", [*path, key]] for key in old if key not in staying]
     for key in [k for k, tree in new.items() if k not in staying or old[k] is not tree]:
         diff_at([*path, key], old[key] if key in staying else _ABSENT, new[key], changes)
     return True
@@ -128,7 +126,9 @@ def _diff_list(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bo
         if start < len(new):
             changes.append(["append", path, new[start:]])
         return True
-    for old_start, old_stop, new_start, new_stop in hunks(old[start:], new[start:]):
+    end = shared_end(old, new, start)
+    middles = old[start : len(old) - end], new[start : len(new) - end]
+    for old_start, old_stop, new_start, new_stop in hunks(*middles):
         gone = old[start + old_start : start + old_stop]
         items, at = new[start + new_start : start + new_stop], start + new_start
         if len(gone) == len(items) and all(map(_is_large, items)):

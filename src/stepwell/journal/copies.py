@@ -9,20 +9,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepwell.journal.changes import shared_start
 from stepwell.journal.codec import ATOMS, Tree, bulk, thaw
+from stepwell.journal.identity import shared_start
 from stepwell.journal.watch import Watch
 
 LONG = 64
 
 
 class _Item:
-    __slots__ = ("tree", "value", "watched")
+    __slots__ = ("tree", "value")
 
     def __init__(self, tree: Tree, watch: Watch[_Item]) -> None:
         self.tree, self.value = tree, thaw(tree)
-        self.watched: list[int] = []
-        watch.add_deep(self.value, self, self.watched)
+        watch.add_deep(self, self.value)
 
 
 class _List:
@@ -42,8 +41,7 @@ class _List:
         with bulk():
             new = [spare.pop(id(tree), None) or _Item(tree, self._watch) for tree in trees[kept:]]
         for item in rest.difference(new):
-            for key in item.watched:
-                self._watch.remove(key)
+            self._watch.remove(item)
         items[kept:], self._values[kept:] = new, [item.value for item in new]
         self._trees = trees
         return self._values.copy()

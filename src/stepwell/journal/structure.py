@@ -54,7 +54,7 @@ def contents(value: Any) -> Iterable[Any] | None:
         return value
     if is_record(cls):
         return attributes(value).values()
-    return value.maps if cls is ChainMap else None
+    return (value.maps,) if cls is ChainMap else None
 
 
 def fingerprint(buffer: Any) -> object:

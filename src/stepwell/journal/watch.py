@@ -1,163 +1,147 @@
 """Noticing edits made in place, without walking the state in Python.
 
-Every container of the state is listed here beside a shallow copy of itself. An edit at any depth
-changes what some container holds, so it shows when the two lists are compared by identity, which
-also tells 1 from True. `gc.get_referents` flattens the lists at C speed.
+Every container of the state is listed here. An edit at any depth changes what some container
+holds, and `gc.get_referents` lists all that a batch of containers hold at C speed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from gc import get_referents
 from itertools import chain
-from operator import attrgetter, is_
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
+
 from stepwell.journal.codec import ATOMS
-from stepwell.journal.structure import contents, fingerprint, is_buffer, is_model, is_record
+from stepwell.journal.identity import addresses
+from stepwell.journal.structure import contents, fingerprint, is_buffer, is_model
 
 Owner = TypeVar("Owner")
-_STR = frozenset({str})
-_attributes = attrgetter("__dict__")
+_BATCH = 128
+_END = (object(),)
+"""Follows a container, so that an item which moves to its neighbour shows."""
+_flat = chain.from_iterable
 
 
-def _identical(a: list[Any], b: list[Any]) -> bool:
-    return len(a) == len(b) and all(map(is_, a, b))
+class _Seen(Struct, gc=False):
+    """Some containers, and what they held."""
+
+    containers: list[Any]
+    dicts: list[dict[Any, Any]]
+    """Their referents leave out keys that are strings."""
+    keys: list[Any]
+    addresses: bytes
+    held: Any = None
+    """Kept alive, so that no other object can get one of those addresses."""
+
+    def is_intact(self) -> bool:
+        return addresses(get_referents(*self.containers)) == self.addresses and (
+            not self.dicts or [*_flat(self.dicts)] == self.keys
+        )
+
+    def extend(self, other: _Seen) -> None:
+        self.containers.extend(other.containers)
+        self.addresses += other.addresses
+        if other.dicts:
+            self.dicts.extend(other.dicts)
+            self.keys.extend(other.keys)
 
 
-class _Group:
-    """Containers of one kind, by id. What their copies hold is flattened once and kept."""
+class _Batch(Generic[Owner]):
+    """Owners that are checked at once, and one by one only if that shows a change."""
 
-    def __init__(
-        self,
-        opened: Callable[[Iterable[Any]], Iterable[Any]],
-        shape: Callable[[Iterable[Any]], list[Any]],
-    ) -> None:
-        self.opened, self.shape = opened, shape
-        self.live: dict[int, Any] = {}
-        self.copies: dict[int, Any] = {}
-        self.flat: tuple[list[Any], list[Any]] | None = None
+    def __init__(self) -> None:
+        self.seen: dict[Owner, _Seen] = {}
+        self.whole: _Seen | None = None
 
-    def add(self, value: Any, copy: Any) -> None:
-        self.live[id(value)], self.copies[id(value)] = value, copy
-        if self.flat is not None:
-            self.flat[0].extend(get_referents(copy))
-            self.flat[1].extend(self.shape((copy,)))
-
-    def remove(self, key: int) -> None:
-        is_last = key == next(reversed(self.copies))
-        copy = self.copies.pop(key)
-        del self.live[key]
-        if self.flat is None or not is_last:
-            self.flat = None
-            return
-        # A list that grows at every step is always the last, and must not cost a new flattening.
-        held, shapes = self.flat
-        del held[len(held) - len(copy if type(copy) is list else get_referents(copy)) :]
-        del shapes[-1:]
-
-    def changed(self) -> list[int]:
-        if self.flat is None:
-            self.flat = get_referents(*self.copies.values()), self.shape(self.copies.values())
-        live = list(self.opened(self.live.values()))
-        if _identical(get_referents(*live), self.flat[0]) and self.shape(live) == self.flat[1]:
-            return []
-        return self._search(list(self.live), live, list(self.copies.values()))
-
-    def _search(self, keys: list[int], live: list[Any], copies: list[Any]) -> list[int]:
-        if _identical(get_referents(*live), get_referents(*copies)) and (
-            self.shape(live) == self.shape(copies)
-        ):
-            return []
-        if len(keys) == 1:
-            return keys
-        size = max(1, len(keys) // 16)
-        parts = (slice(start, start + size) for start in range(0, len(keys), size))
-        return [key for p in parts for key in self._search(keys[p], live[p], copies[p])]
-
-
-def _sizes(lists: Iterable[Any]) -> list[Any]:
-    return list(map(len, lists))
-
-
-def _keys(dicts: Iterable[Any]) -> list[Any]:
-    return list(map(tuple, dicts))
+    def changed(self) -> Iterable[Owner]:
+        if self.whole is None and len(self.seen) > 2:
+            each = self.seen.values()
+            self.whole = _Seen(
+                [*_flat([one.containers for one in each])],
+                [*_flat([one.dicts for one in each])],
+                [*_flat([one.keys for one in each])],
+                b"".join([one.addresses for one in each]),
+            )
+        if self.whole is not None and self.whole.is_intact():
+            return ()
+        return [owner for owner, seen in self.seen.items() if not seen.is_intact()]
 
 
 class Watch(Generic[Owner]):
     """Says whose containers have changed since they were added."""
 
     def __init__(self) -> None:
-        self.owners: dict[int, Owner] = {}
-        self._homes: dict[int, _Group] = {}
-        self._lists = _Group(iter, _sizes)
-        self._dicts = _Group(iter, _keys)
-        self._records = _Group(lambda records: map(_attributes, records), lambda _: [])
-        self._empty: dict[int, Any] = {}
-        self._probes: dict[int, Callable[[], bool]] = {}
+        self._homes: dict[Owner, _Batch[Owner]] = {}
+        self._open: list[_Batch[Owner]] = [_Batch(), _Batch()]
+        self._full: set[_Batch[Owner]] = set()
+        self._buffers: dict[Owner, list[tuple[Any, object]]] = {}
 
-    def add(self, value: Any, copy: Any, owner: Owner) -> None:
-        """Watch one list, dict or record, but not what it holds."""
-        key, cls = id(value), type(value)
-        self.owners[key] = owner
-        if not copy and (cls is list or cls is dict):
-            self._empty[key] = value
-            return
-        home = self._lists if cls is list else self._dicts if cls is dict else self._records
-        self._homes[key] = home
-        home.add(value, copy)
+    def add(self, owner: Owner, container: Any, is_restless: bool = False) -> None:
+        """Watch one list or dict, but not what it holds.
 
-    def add_deep(self, value: Any, owner: Owner, added: list[int]) -> None:
-        """Watch every container in `value`, and list their ids in `added`."""
-        cls, key = type(value), id(value)
-        if key in self.owners:
-            return
-        inside: Iterable[Any] | None = value
-        if cls is list or (cls is dict and (not value or _STR.issuperset(map(type, value)))):
-            self.add(value, value.copy(), owner)
-            inside = value if cls is list else value.values()
-        elif (inside := contents(value)) is None and not is_buffer(value):
-            return
-        elif _keeps_a_dict(cls):
-            self.add(value, vars(value).copy(), owner)
-        elif not isinstance(value, tuple | frozenset):
-            self.owners[key], self._probes[key] = owner, _probe(value)
-        if key in self.owners:
-            added.append(key)
-        for item in inside or ():
-            if (kind := type(item)) in ATOMS:
-                continue
-            if (kind is dict or kind is list) and not item and id(item) not in self.owners:
-                # Most of a message's containers are empty.
-                added.append(key := id(item))
-                self.owners[key], self._empty[key] = owner, item
-            else:
-                self.add_deep(item, owner, added)
+        One that is likely to change again is kept apart, so that it does not upset a quiet batch.
+        """
+        dicts = [container] if type(container) is dict else []
+        self._add(owner, [container, _END], dicts, is_restless)
 
-    def remove(self, key: int) -> None:
-        del self.owners[key]
-        if home := self._homes.pop(key, None):
-            home.remove(key)
-        elif self._empty.pop(key, None) is None:
-            del self._probes[key]
+    def add_deep(self, owner: Owner, value: Any) -> None:
+        """Watch every container in `value`."""
+        containers: list[Any] = []
+        dicts: list[Any] = []
+        empties: list[Any] = []
+        for one in (todo := [value]):
+            cls, inside = type(one), None
+            if cls is list or cls is dict:
+                containers += one, _END
+                inside = one if cls is list else one.values()
+            elif is_model(cls):
+                # What a model itself holds has a fixed length, and serves as an end.
+                containers += one.__dict__, one
+                inside = contents(one)
+            elif (inside := contents(one)) is not None:
+                containers += getattr(one, "__dict__", ()), _END, one, _END
+            elif is_buffer(one):
+                self._buffers.setdefault(owner, []).append((one, fingerprint(one)))
+            if issubclass(cls, dict):
+                dicts.append(one)
+            for item in inside or ():
+                if (kind := type(item)) not in ATOMS:
+                    # Most of a message's containers are empty, and those can share one end.
+                    is_empty = (kind is dict or kind is list) and not item
+                    (empties if is_empty else todo).append(item)
+        if containers:
+            self._add(owner, [*containers, *empties, _END], dicts, False)
+
+    def _add(
+        self, owner: Owner, containers: list[Any], dicts: list[Any], is_restless: bool
+    ) -> None:
+        held = tuple(get_referents(*containers))
+        seen = _Seen(containers, dicts, [*_flat(dicts)] if dicts else [], addresses(held), held)
+        batch = self._homes[owner] = self._open[is_restless]
+        batch.seen[owner] = seen
+        if batch.whole is not None:
+            batch.whole.extend(seen)
+        if len(batch.seen) == _BATCH:
+            self._full.add(batch)
+            self._open[is_restless] = _Batch()
+
+    def remove(self, owner: Owner) -> None:
+        if self._buffers:
+            self._buffers.pop(owner, None)
+        if (batch := self._homes.pop(owner, None)) is not None:
+            del batch.seen[owner]
+            batch.whole = None
+            if not batch.seen:
+                self._full.discard(batch)
 
     def changed(self) -> list[Owner]:
-        groups = (self._lists, self._dicts, self._records)
-        keys: Iterable[int] = [key for group in groups if group.live for key in group.changed()]
-        if any(self._empty.values()):
-            keys = chain(keys, [key for key, value in self._empty.items() if value])
-        if self._probes:
-            keys = chain(keys, [key for key, intact in self._probes.items() if not intact()])
-        return [self.owners[key] for key in keys]
-
-
-def _keeps_a_dict(cls: type) -> bool:
-    return is_model(cls) or (is_record(cls) and not hasattr(cls, "__slots__"))
-
-
-def _probe(value: Any) -> Callable[[], bool]:
-    if is_buffer(value):
-        before = fingerprint(value)
-        return lambda: fingerprint(value) == before
-    held = list(contents(value) or ())
-    return lambda: _identical(list(contents(value) or ()), held)
+        found: list[Owner] = []
+        for batch in (*self._open, *self._full):
+            if batch.seen:
+                found += batch.changed()
+        for owner, buffers in self._buffers.items():
+            if any(fingerprint(buffer) != before for buffer, before in buffers):
+                found.append(owner)
+        return found
