@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCH := benchmarks/.venv
 
-.PHONY: demo test check lock
+.PHONY: demo test check bench lock
 
 demo: .venv/installed
 	$(BIN)/python -m examples.loan_approval demo
@@ -15,14 +16,26 @@ check: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: $(BENCH)/installed
+	$(BENCH)/bin/python -m benchmarks $(ARGS)
+
 lock: .venv/installed
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--all-extras --group dev --output-file requirements-dev.txt pyproject.toml
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra server --extra postgres --extra redis --extra encryption --group bench \
+		--constraint requirements-dev.txt --output-file benchmarks/requirements.txt pyproject.toml
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	$(BIN)/python -m compileall -q src
+	touch $@
+
+$(BENCH)/installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/python -m pip install --quiet --requirement benchmarks/requirements.txt
+	$(BENCH)/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
