@@ -18,8 +18,9 @@ LANGCHAIN_CONFIG = "langchain_core.runnables.config"
 
 def ambient_config() -> RunnableConfig | None:
     """The config of the innermost LangChain runnable or node, if there is one."""
-    variable = getattr(sys.modules.get(LANGCHAIN_CONFIG), "var_child_runnable_config", None)
-    if variable is not None and (config := variable.get()):
+    module = sys.modules.get(LANGCHAIN_CONFIG)
+    variable = module and getattr(module, "var_child_runnable_config", None)
+    if variable and (config := variable.get()):
         return cast("RunnableConfig", config.copy())
     context = CURRENT.get()
     return None if context is None else context.config

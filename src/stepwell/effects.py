@@ -43,7 +43,10 @@ def drive(machine: Machine[T], error: BaseException | None = None) -> T | Effect
     send = machine.send
     try:
         effect = send(None) if error is None else machine.throw(error)
-        while effect is not HANDOVER:
+        # Python 3.11 never optimises a function that is called once and loops on a condition.
+        while True:
+            if effect is HANDOVER:
+                return HANDOVER
             try:
                 result = effect.run()
             except BaseException as raised:
@@ -52,7 +55,6 @@ def drive(machine: Machine[T], error: BaseException | None = None) -> T | Effect
                 effect = send(result)
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
-    return HANDOVER
 
 
 async def adrive(machine: Machine[T], error: BaseException | None = None) -> T | Effect:
@@ -60,7 +62,9 @@ async def adrive(machine: Machine[T], error: BaseException | None = None) -> T |
     due = clock() + _FAIR_SECONDS
     try:
         effect = send(None) if error is None else machine.throw(error)
-        while effect is not HANDOVER:
+        while True:
+            if effect is HANDOVER:
+                return HANDOVER
             try:
                 result = await effect.arun()
             except BaseException as raised:
@@ -72,7 +76,6 @@ async def adrive(machine: Machine[T], error: BaseException | None = None) -> T |
                 effect, due = _AfterOthers.wrap(effect), clock() + _FAIR_SECONDS
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
-    return HANDOVER
 
 
 class Interruptible(Effect):

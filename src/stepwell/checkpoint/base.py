@@ -382,7 +382,8 @@ def _check_whole(thread: ThreadRow | None, head: Head | None) -> None:
 
 def _as_tuple(at: Address, head: Head) -> CheckpointTuple:
     record = head.checkpoint
-    results = [note.result for note in head.notes if isinstance(note, Finished)] + head.results
+    results = [note.result for note in head.notes if isinstance(note, Finished)]
+    results += head.results
     writes = [
         (task_id(record.id, result.task), write.field, thaw(unpack(write, head.tree)))
         for result in sorted(results, key=lambda result: result.task)

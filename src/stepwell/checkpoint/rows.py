@@ -52,6 +52,8 @@ class RowCodec:
 
     def row(self, thread_id: str, ns: str, seq: int, record: Record) -> Row:
         body = records.encode(record)
+        if len(body) > records.MAX_RECORD_BYTES:
+            raise records.too_large(record, len(body))
         if self._key is not None:
             body = self._header + self._key.seal(thread_id, ns, seq, body)
         return Row(seq, ns, type(record) is Checkpoint, checksum(body), body)

@@ -41,7 +41,6 @@ class Session:
         self.busy: set[str] = set()
         """The namespaces of the subgraphs that are running."""
         self._rows: list[Row] = []
-        self._waiting_bytes = 0
         self._release: Release | None = None
         self.is_open = False
         self._lock = threading.Lock()
@@ -80,35 +79,39 @@ class Session:
                 return self.holds_claim
             self.claim.replaces = owner
 
-    def add(self, ns: str, records: Sequence[Record], nonce: str = "") -> tuple[int, int]:
-        """Number and queue records that will be stored together. Return their size and last seq."""
+    def add(self, ns: str, record: Record, nonce: str = "", notes: Sequence[Record] = ()) -> Row:
+        """Number and queue a record, and the notes that must be stored with it."""
         # Parallel tasks that slept on this lock would be woken in turns for ever after.
-        while not self._lock.acquire(False):
+        while self._lock.locked():
             time.sleep(0)
-        try:
+        with self._lock:
             if not self.is_open or self.error is not None:
                 raise self.error or ConcurrencyError(f"The run on {self.thread_id!r} has ended.")
-            seq, size, rows = self.seq, 0, []
-            for record in records:
-                seq += 1
-                if type(record) is Checkpoint:
-                    record.id = checkpoint_id(seq, nonce)
-                    record.base = record.base or seq
-                rows.append(row := self.desk.codec.row(self.thread_id, ns, seq, record))
-                size += len(row.body)
-            self._rows += rows
-            self._waiting_bytes += size
+            seq = self.seq + 1
+            if type(record) is Checkpoint:
+                record.id = checkpoint_id(seq, nonce)
+                if not record.base:
+                    record.base = seq
+            row = self.desk.codec.row(self.thread_id, ns, seq, record)
+            if notes:
+                rows = [row, *self._numbered(ns, notes, seq + 1)]
+                self._rows += rows
+                seq = rows[-1].seq
+            else:
+                self._rows.append(row)
             self.seq = seq
             if not ns:
                 self.sealed = seq
-            return size, seq
-        finally:
-            self._lock.release()
+            return row
+
+    def _numbered(self, ns: str, notes: Sequence[Record], first: int) -> list[Row]:
+        row = self.desk.codec.row
+        return [row(self.thread_id, ns, seq, note) for seq, note in enumerate(notes, first)]
 
     def flush(self, wait: bool = True) -> Machine[None]:
         """Store what is queued. Without `wait` that is only begun, unless too much is behind."""
         commits = self.desk.commits
-        if wait or len(self._rows) >= _BACKLOG_ROWS or self._waiting_bytes >= _BACKLOG_BYTES:
+        if wait or _is_backlog(self._rows):
             yield Turn(commits, self)
         else:
             commits.start(Turn(commits, self))
@@ -146,7 +149,7 @@ class Session:
 
     def take(self) -> Append | None:
         with self._lock:
-            rows, self._rows, self._waiting_bytes = self._rows, [], 0
+            rows, self._rows = self._rows, []
             release, self._release = self._release, None
         if self.error is not None:
             rows, release = (
@@ -261,6 +264,10 @@ class Desk:
                 import logging
 
                 logging.getLogger("stepwell").warning("Could not renew claims", exc_info=True)
+
+
+def _is_backlog(rows: list[Row]) -> bool:
+    return len(rows) >= _BACKLOG_ROWS or sum([len(row.body) for row in rows]) >= _BACKLOG_BYTES
 
 
 def _fail(session: Session, error: BaseException) -> None:

@@ -138,7 +138,8 @@ def _as_it_began(run: Run, head: Head) -> Head:
     """A checkpoint before any of its tasks ran. The input, which no node can make again, stays."""
     notes: list[Any] = []
     if head.checkpoint.next[:1] == [START]:
-        results = [note.result for note in head.notes if isinstance(note, Finished)] + head.results
+        results = [note.result for note in head.notes if isinstance(note, Finished)]
+        results += head.results
         notes = [Finished(FORMAT, replace(result, routes=None)) for result in results[:1]]
     return replace(head, notes=notes, end=seq_of(head.checkpoint.id))
 
@@ -153,7 +154,7 @@ def load(run: Run, head: Head | None, horizon: int | None = None) -> None:
     if head is not None:
         run.log.start_from(head, horizon)
         run.step = head.checkpoint.step + 1
-        frontier.joins, frontier.deferred = head.checkpoint.joins, head.checkpoint.deferred
+        frontier.joins, frontier.deferred = head.checkpoint.joins, [*head.checkpoint.deferred]
         run.state.books = stored.books(head, head.is_latest or horizon == head.end)
         run.state.fill(defaults=head.checkpoint.source != "input")
         if head.notes and head.is_latest:

@@ -104,18 +104,24 @@ class Draft(Struct, eq=False):
             if self.shape.is_root:
                 return NOTHING
             view = attributes(view) if self.shape.build else view
-        for key in view:
-            if key not in given or given[key] is not view[key]:
-                return self._rebound(view)
-        return NOTHING
-
-    def _rebound(self, view: dict[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in view.items() if k not in self.given or self.given[k] is not v}
+        try:
+            for key in view:
+                if given[key] is not view[key]:
+                    break
+            else:
+                return NOTHING
+        except KeyError:
+            pass
+        return _rebound(given, view)
 
     def edited(self) -> dict[str, Any]:
         """The copies that were edited inside."""
         given = self.given
         return {n: given[n] for n, old in self.originals.items() if not same(given[n], old)}
+
+
+def _rebound(given: dict[str, Any], view: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in view.items() if k not in given or given[k] is not v}
 
 
 def _is_bare_copy(copy: Any, original: Any) -> bool:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from stepwell.engine.plan import Plan
+from stepwell.engine.plan import Node, Plan
 from stepwell.engine.task import Destination, Task
 
 
@@ -18,29 +18,34 @@ class Frontier:
 
     def advance(self, finished: Iterable[Task]) -> None:
         """Replace the tasks with those that the finished ones lead to."""
-        nodes = self.plan.nodes
         targets: list[Destination] = []
         for task in finished:
-            outcome, node = task.outcome, nodes[task.name]
+            outcome, node = task.outcome, self.plan.nodes[task.name]
             assert outcome is not None
-            targets += outcome.goto
+            if outcome.goto:
+                targets += outcome.goto
             if outcome.is_handled:
                 continue
-            targets += node.successors
-            targets += outcome.routes or ()
-            for join in node.joins:
-                seen = sorted({*self.joins.get(join.name, ()), task.name})
-                self.joins = {**self.joins, join.name: seen}
-                if join.sources.issubset(seen):
-                    targets.append(join.target)
-        if len(targets) > 1 or self.joins or self.deferred:
-            self.tasks = []
-            self.add(targets)
-        elif not targets:
-            self.tasks = []
-        else:
+            if node.successors:
+                targets += node.successors
+            if outcome.routes:
+                targets += outcome.routes
+            if node.joins:
+                targets += self._joined(node)
+        if len(targets) == 1 and not self.joins and not self.deferred:
             to = targets[0]
             self.tasks = [Task(to) if type(to) is str else Task(to.node, 0, to)]  # type: ignore[union-attr, arg-type]
+        else:
+            self.tasks = []
+            if targets or self.joins or self.deferred:
+                self.add(targets)
+
+    def _joined(self, node: Node) -> Iterator[str]:
+        for join in node.joins:
+            seen = sorted({*self.joins.get(join.name, ()), node.name})
+            self.joins = {**self.joins, join.name: seen}
+            if join.sources.issubset(seen):
+                yield join.target
 
     def add(self, targets: Sequence[Destination]) -> None:
         """Plan more tasks beside those that are planned already."""

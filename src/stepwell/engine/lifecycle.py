@@ -33,14 +33,19 @@ _TIMEOUTS = (InterruptTimeoutError, NodeTimeoutError)
 
 def execute(run: Run, given: Any) -> Machine[Any]:
     """Run to the end or to a pause, and return the output. A subgraph raises its pause."""
+    if run.mask is None and run.watchers is None:
+        return _hold_and_run(run, given, run.wants_output)
+    return _observed(run, given)
+
+
+def _observed(run: Run, given: Any) -> Machine[Any]:
     span = None
     if run.mask is not None:
         run.mask.learn_from(given)
     try:
         if run.watchers is not None:
             span = yield from run.watchers.open(run, given)
-        yield from _hold_and_run(run, given)
-        output = _output(run) if run.wants_output or span else None
+        output = yield from _hold_and_run(run, given, run.wants_output or span is not None)
         if span is not None and run.events is not None:
             # Callbacks must hear of the last chunk before they hear of the end.
             yield from run.events.publish()
@@ -56,7 +61,7 @@ def execute(run: Run, given: Any) -> Machine[Any]:
     return output
 
 
-def _hold_and_run(run: Run, given: Any) -> Machine[None]:
+def _hold_and_run(run: Run, given: Any, wants_output: bool) -> Machine[Any]:
     status, failure, run.is_running = None, None, True
     try:
         if run.settings.saver is None:
@@ -64,19 +69,21 @@ def _hold_and_run(run: Run, given: Any) -> Machine[None]:
         else:
             yield from _begin(run, given)
         status = "failed"
-        if run.log is not None and run.parent is None:
-            run.log.session.is_tentative = False
         for control in run.controls:
             control.started(run)
-        while not (yield from _until_done_or_diverted(run)):
-            pass
+        while True:
+            try:
+                yield from run.steps()
+                break
+            except Exception as error:
+                if not _is_diverted(run, error):
+                    raise
+        for control in run.controls:
+            control.done(run)
         status = run.done_as
     except GraphInterrupt as pause:
-        status, run.interrupts = "waiting", pause.interrupts
-        if run.events is not None:
-            run.events.paused(pause.interrupts)
-        if run.parent is not None:
-            raise
+        status = "waiting"
+        _paused(run, pause)
     except BaseException as error:
         status, failure = status and _status_after(run, error), error
         if status is None and run.log is not None and run.parent is None:
@@ -87,27 +94,34 @@ def _hold_and_run(run: Run, given: Any) -> Machine[None]:
             if run.log is not None:
                 yield from close(run, run.log, status)
         finally:
-            run.is_running = False
-            if status is not None:
-                if run.events is not None:
-                    run.events.deliver()
-                for control in run.controls:
-                    control.ended(run, status, failure)
+            _ended(run, status, failure)
+    return _output(run) if wants_output else None
 
 
-def _until_done_or_diverted(run: Run) -> Machine[bool]:
-    try:
-        yield from run.steps()
-    except Exception as error:
-        run.failed_as = "timed out" if isinstance(error, _TIMEOUTS) else "failed"
-        shown = error if run.mask is None else run.mask.error(error)
-        assert isinstance(shown, Exception)
-        if not any(control.recover(run, shown) for control in run.controls):
-            raise
-        run.is_cancelled = False
+def _paused(run: Run, pause: GraphInterrupt) -> None:
+    run.interrupts = pause.interrupts
+    if run.events is not None:
+        run.events.paused(pause.interrupts)
+    if run.parent is not None:
+        raise pause
+
+
+def _ended(run: Run, status: str | None, failure: BaseException | None) -> None:
+    run.is_running = False
+    if status is not None:
+        if run.events is not None:
+            run.events.deliver()
+        for control in run.controls:
+            control.ended(run, status, failure)
+
+
+def _is_diverted(run: Run, error: Exception) -> bool:
+    run.failed_as = "timed out" if isinstance(error, _TIMEOUTS) else "failed"
+    shown = error if run.mask is None else run.mask.error(error)
+    assert isinstance(shown, Exception)
+    if not any(control.recover(run, shown) for control in run.controls):
         return False
-    for control in run.controls:
-        control.done(run)
+    run.is_cancelled = False
     return True
 
 
@@ -130,6 +144,8 @@ def _begin(run: Run, given: Any) -> Machine[None]:
         run.pinned = {**above, at.ns: at.checkpoint_id} if at.checkpoint_id else dict(above)
     at = Address(at.thread_id, "", run.pinned.get("") if at.ns else at.checkpoint_id)
     yield from begin.top_level(run, given, at, (yield from claim(run, at)))
+    assert run.log is not None
+    run.log.session.is_tentative = False
 
 
 def claim(run: Run, at: Address) -> Machine[Head | None]:

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 _SLACK_BYTES = 32_000
 """Replaying this much is too quick to be worth a fresh copy of even the smallest state."""
 _WORTH_BORROWING = 256
+_NO_STATE: dict[str, Tree] = {}
 
 
 def new_nonce() -> str:
@@ -64,8 +65,10 @@ class Log:
         self.began = 0
         """When the run took up its step again, if it has."""
         self._has_literals = False
+        self._untracked = run.plan.untracked
         self._nonce = new_nonce()
         self.metadata = stored_metadata(run.settings.config)
+        self._is_stamped = bool(run.ns or self.metadata or run.settings.actor or run.mask)
         self._durability = run.settings.durability
         self.flushes = self._durability != "exit" and session.desk.backend.blocking
 
@@ -80,6 +83,7 @@ class Log:
         if horizon is not None:
             self.head.cost += (self.session.seq - head.end) * RECORD_COST
             self.skips = [horizon, self.session.seq + 1]
+        self._is_stamped |= bool(self.skips)
 
     def flush(self) -> Iterable[Effect]:
         if not self.flushes:
@@ -99,7 +103,7 @@ class Log:
 
     def note(self, note: Note) -> None:
         if self.unsaved is None and self.head is not None:
-            self.head.end = max(self.session.add(self.run.ns, (note,))[1], self.head.end)
+            self.head.end = max(self.session.add(self.run.ns, note).seq, self.head.end)
             self.head.notes.append(note)
 
     def finished(self, task: Task) -> None:
@@ -113,25 +117,25 @@ class Log:
 
         Until then the values are the very objects that were written, which is quick to see.
         """
-        outcome, values, untracked = task.outcome, self.run.state.values, self.run.plan.untracked
+        outcome, values = task.outcome, self.run.state.values
         assert outcome is not None
         shown: list[Written | str] = [*outcome.whole]
         for name, value in outcome.writes:
-            if name in untracked or name in outcome.whole:
+            if name in self._untracked or name in outcome.whole:
                 continue
-            if (now := values.get(name)) is value:
-                shown.append(name)
-            elif _is_tail(value, now):
-                shown.append(Written(name, "tail", len(value)))
-            else:
-                is_overwrite, value = unwrap(value)
-                if value is now:
-                    shown.append(Written(name, "state", None, is_overwrite))
-                else:
-                    tree = freeze_at(f"an update of the field {name!r}", value)
-                    shown.append(Written(name, "value", tree, is_overwrite))
-                    self._has_literals |= type(tree) in (list, dict, str)
+            now = values.get(name)
+            shown.append(name if now is value else self._written(name, value, now))
         return Result(task.index, shown)
+
+    def _written(self, name: str, value: Any, now: Any) -> Written:
+        if _is_tail(value, now):
+            return Written(name, "tail", len(value))
+        is_overwrite, value = unwrap(value)
+        if value is now:
+            return Written(name, "state", None, is_overwrite)
+        tree = freeze_at(f"an update of the field {name!r}", value)
+        self._has_literals |= type(tree) in (list, dict, str)
+        return Written(name, "value", tree, is_overwrite)
 
     def commit(self, record: Checkpoint, tree: dict[str, Tree], carries: bool = False) -> None:
         """Queue a checkpoint of `tree` and the frontier. `carries` keeps its tasks' progress."""
@@ -171,31 +175,33 @@ class Log:
 
     def _save(self, record: Checkpoint, tree: dict[str, Tree], carries: bool) -> None:
         run, head = self.run, self.head
-        cost, limit, old = 0, _SLACK_BYTES, {}
+        cost, limit, old = 0, _SLACK_BYTES, _NO_STATE
         if head is not None:
             record.parent, limit = head.checkpoint.id, head.cost_limit
             if head.cost <= limit or head.cost <= (limit := _cost_limit(tree, head.cost)):
                 record.base, cost, old = head.checkpoint.base, head.cost, head.tree
-        if run.ns:
-            record.parents, record.caller = run.parents, run.caller
-            record.changes = self._borrowing(old, tree)
-        else:
-            record.changes = diff(old, tree)
+        record.changes = self._borrowing(old, tree) if run.ns else diff(old, tree)
+        if self._is_stamped or self.began:
+            self._stamp(record, tree)
+        if self._has_literals and record.results:
+            self._has_literals = False
+            _shorten(record.results, tree)
+        notes = self._carried(tree) if carries else []
+        row = self.session.add(run.ns, record, self._nonce, notes)
+        cost += len(row.body) + RECORD_COST
+        self.head = Head(record, tree, notes, (), cost, limit, row.seq + len(notes))
+
+    def _stamp(self, record: Checkpoint, tree: dict[str, Tree]) -> None:
+        """Fill in what most runs leave empty."""
+        run = self.run
+        record.parents, record.caller = run.parents, run.caller
         record.metadata, record.actor, record.skips = self.metadata, run.settings.actor, self.skips
-        if self.began:
-            record.began, self.began = self.began, 0
+        record.began, self.began = self.began, 0
         if run.mask is not None:
             record.secret = [
                 *sorted(run.mask.names),
                 *sorted({GIVEN, LEDGER, UNDO}.intersection(tree)),
             ]
-        if self._has_literals and record.results:
-            self._has_literals = False
-            for result in record.results:
-                result.writes = [_shortest(one, tree) for one in result.writes]
-        notes = self._carried(tree) if carries else []
-        size, end = self.session.add(run.ns, (record, *notes) if notes else (record,), self._nonce)
-        self.head = Head(record, tree, notes, [], cost + size + RECORD_COST, limit, end)
 
     def _carried(self, tree: dict[str, Tree]) -> list[Note]:
         run = self.run
@@ -224,11 +230,12 @@ class Log:
         return [copy, *diff(old | {name: theirs[name] for name in names}, tree)]
 
 
-def _shortest(written: Written | str, tree: dict[str, Tree]) -> Written | str:
+def _shorten(results: list[Result], tree: dict[str, Tree]) -> None:
     """A reducer may have been handed the whole of a large value with a small change."""
-    if isinstance(written, str) or written.form != "value":
-        return written
-    return pack(written.field, written.data, tree, written.overwrite)
+    for result in results:
+        for index, one in enumerate(result.writes):
+            if isinstance(one, Written) and one.form == "value":
+                result.writes[index] = pack(one.field, one.data, tree, one.overwrite)
 
 
 def _cost_limit(tree: dict[str, Tree], cost: int) -> int:

@@ -142,6 +142,8 @@ class Node:
     triggers: tuple[str, ...] = ()
     identity: str | None = None
     """What tells its function from every other in a cache."""
+    is_guarded: bool = False
+    """It has retries or an error handler."""
 
     def invoke(self, state: Any, config: Any = None) -> Any:
         """Call the node's function by itself, as a test of it would."""
@@ -149,10 +151,6 @@ class Node:
 
     async def ainvoke(self, state: Any, config: Any = None) -> Any:
         return await self.action.ainvoke(state, config)
-
-    @property
-    def is_guarded(self) -> bool:
-        return bool(self.retries) or self.handler is not None
 
 
 @dataclass(slots=True, eq=False)
@@ -190,6 +188,8 @@ class Plan:
     targets: frozenset[str] = field(init=False)
     keys: frozenset[str] = field(init=False)
     coerces: bool = field(init=False)
+    edits_in_place: bool = field(init=False)
+    """Some reducer may."""
     secrets: frozenset[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -197,6 +197,7 @@ class Plan:
         self.targets = frozenset(self.nodes) - {START}
         self.keys = frozenset(self.fields)
         self.secrets = frozenset(f.name for f in fields if f.is_secret)
+        self.edits_in_place = not all(f.is_pure for f in fields)
         self.coerces = any(f.coerce for f in fields)
         self.reducers = {f.name: f for f in fields if f.reducer is not None}
         self.ephemeral = tuple(f.name for f in fields if f.is_ephemeral)

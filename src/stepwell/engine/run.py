@@ -206,8 +206,9 @@ class Run(Struct, eq=False, weakref=True):
         events = self.events
         staged = 0 if events is None else events.step_ending(tasks)
         try:
-            for control in self.controls:
-                control.step_finished(self, ordered)
+            if self.controls:
+                for control in self.controls:
+                    control.step_finished(self, ordered)
             if self.log is None:
                 self.frontier.advance(ordered)
                 self.step += 1
@@ -224,8 +225,9 @@ class Run(Struct, eq=False, weakref=True):
 
     def checkpoint(self, source: Any, nodes: list[str]) -> Checkpoint:
         """Begin the next record."""
-        self.step += 1
-        return Checkpoint(FORMAT, self.step - 1, time.time_ns() // 1000, "", "", 0, source, nodes)
+        step = self.step
+        self.step = step + 1
+        return Checkpoint(FORMAT, step, time.time_ns() // 1000, "", "", 0, source, nodes)
 
     def _too_many_steps(self) -> GraphRecursionError:
         limit = self.settings.config.get("recursion_limit", DEFAULT_RECURSION_LIMIT)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from stepwell.engine.plan import Field, Plan
-from stepwell.engine.task import Outcome, Task, in_write_order
+from stepwell.engine.task import NOTHING, Outcome, Task, in_write_order
 from stepwell.errors import InvalidUpdateError, UnstorableValueError
 from stepwell.journal.changes import diff
 from stepwell.journal.codec import Tree
@@ -85,11 +87,11 @@ class State:
     def sync(self) -> dict[str, Tree]:
         tracker = self.tracker
         assert tracker is not None
-        tracker.sync(self.is_exposed)
+        tree = tracker.sync(self.is_exposed)
         self.is_exposed = False
         if self.books:
-            tracker.tree |= self.books
-        return tracker.tree
+            tree |= self.books
+        return tree
 
     def rewind(self, values: dict[str, Any], tree: dict[str, Tree] | None) -> dict[str, Tree]:
         """Go back to the start of a step, which had these `values` and this `tree`.
@@ -181,7 +183,7 @@ def apply(
                 raise _collision(name)
             else:
                 plain[name] = unwrap(value)[1] if type(value) in _WRAPPERS else value
-        if outcome.edits:
+        if outcome.edits is not NOTHING:
             for name, value in outcome.edits.items():
                 edits[name] = _merged(name, values, edits[name], value) if name in edits else value
     if edits:
@@ -201,8 +203,7 @@ def apply(
 def _reduce(field: Field, values: dict[str, Any], writes: list[Any]) -> None:
     name, reducer = field.name, field.reducer
     assert reducer is not None
-    marked = [unwrap(write) for write in writes if type(write) in _WRAPPERS]
-    if overwrites := [value for is_overwrite, value in marked if is_overwrite]:
+    if not _WRAPPERS.isdisjoint(map(type, writes)) and (overwrites := _overwrites(writes)):
         if len(overwrites) > 1:
             raise InvalidUpdateError(
                 f"At key {name!r}: Can receive only one Overwrite value per super-step."
@@ -217,10 +218,16 @@ def _reduce(field: Field, values: dict[str, Any], writes: list[Any]) -> None:
         value, writes = writes[0], writes[1:]
     if field.is_batch:
         value = reducer(value, writes)
+    elif len(writes) > 2 and reducer is operator.add and {type(value), *map(type, writes)} == {list}:
+        value = [*value, *chain.from_iterable(writes)]
     else:
         for write in writes:
             value = reducer(value, write)
     values[name] = value
+
+
+def _overwrites(writes: list[Any]) -> list[Any]:
+    return [value for is_overwrite, value in map(unwrap, writes) if is_overwrite]
 
 
 def _merged(name: str, values: dict[str, Any], first: Any, second: Any) -> Any:

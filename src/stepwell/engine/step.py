@@ -14,7 +14,7 @@ from stepwell.engine.fan import Fan, Stop, Wait
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import Updates
 from stepwell.engine.state import State
-from stepwell.engine.task import Outcome, Task
+from stepwell.engine.task import NOTHING, Outcome, Task
 from stepwell.engine.work import perform
 from stepwell.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, UnstorableValueError
 from stepwell.journal.codec import Tree
@@ -194,7 +194,7 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
                 record.nodes.append(name)
             if outcome.routes:
                 add_routes(record.routes, task)
-            if outcome.marks:
+            if outcome.marks is not NOTHING:
                 for kind, entries in outcome.marks.items():
                     record.marks.setdefault(kind, []).extend(entries)
             if not task.is_saved and not task.is_handling:

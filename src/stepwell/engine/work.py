@@ -14,7 +14,7 @@ from stepwell.engine.draft import new_draft, sent_draft
 from stepwell.engine.plan import Node, Router
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import changed_fields, impure_writes
-from stepwell.engine.task import Destination, Task
+from stepwell.engine.task import NOTHING, Destination, Task
 from stepwell.errors import (
     GraphBubbleUp,
     GraphInterrupt,
@@ -36,7 +36,7 @@ _POLL_SECONDS = 0.002
 def perform(run: Run, task: Task, is_alone: bool) -> Machine[None]:
     """Leave `task` done, or raise. A task that is alone is also applied to the state."""
     node = run.plan.nodes[task.name]
-    if (node.retries or node.handler is not None) and not task.is_applied:
+    if node.is_guarded and not task.is_applied:
         return _guarded(run, task, node, is_alone)
     return _attempt(Scope(run, task, node, is_alone))
 
@@ -68,50 +68,49 @@ def _guarded(run: Run, task: Task, node: Node, is_alone: bool) -> Machine[None]:
 
 def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
     run, task, node = scope.run, scope.task, scope.node
-    state, watchers = run.state, run.watchers
+    state, outcome = run.state, task.outcome
+    start = span = returned = edited = None
     # A task that is alone works on the state itself, so an attempt that fails must be taken back.
-    undoes = scope.is_alone and not task.is_applied
-    start = (state.copy() if keeps_copy else state.values.copy()) if undoes else None
-    tree = edited = None if state.tracker is None else state.tracker.tree
-    span = returned = None
+    if scope.is_alone and not task.is_applied:
+        start = state.copy() if keeps_copy else state.values.copy()
+    tree = None if state.tracker is None else state.tracker.tree
     try:
-        for control in run.controls:
-            control.attempt_started(scope)
-        outcome = task.outcome
+        if run.controls:
+            for control in run.controls:
+                control.attempt_started(scope)
         if outcome is None:
             argument = _argument(scope) if task.send is None else _sent_argument(scope, task.send)
-            if watchers is not None:
-                span = yield from watchers.before(scope, argument)
-            if node.cache is not None and run.settings.cache is not None:
-                returned = yield from policies.cached_node(scope, argument, _call_and_read)
-            else:
+            if run.watchers is not None:
+                span = yield from run.watchers.before(scope, argument)
+            if node.cache is None or run.settings.cache is None:
                 returned = yield from _call_and_read(scope, argument)
+            else:
+                returned = yield from policies.cached_node(scope, argument, _call_and_read)
             outcome = task.outcome
-        assert outcome is not None
-        if undoes and not outcome.parent:
-            if (
-                node.routers
-                and run.plan.reducers
-                and run.log
-                and impure_writes(run.plan, [outcome])
-            ):
-                # The reducer will mix its edits with the node's, which are kept if a router fails.
-                edited = state.sync()
-            task.outcome = None
-            state.apply((outcome,))
-            task.outcome = outcome
+            assert outcome is not None
+        routes_on = node.routers and not outcome.parent
+        if start is not None and not outcome.parent:
+            if run.plan.edits_in_place and routes_on and tree is not None:
+                # A reducer may mix its edits with the node's, which are kept if a router fails.
+                edited = state.sync() if impure_writes(run.plan, [outcome]) else None
+            try:
+                state.apply((outcome,))
+            except BaseException:
+                task.outcome = None
+                raise
         if outcome.routes is None:
-            if node.routers and not outcome.parent:
+            if routes_on:
                 values = state.values if scope.is_alone else state.preview([outcome])
                 outcome.routes = yield from _route(scope, values)
             else:
                 outcome.routes = ()
-        if scope.marks:
+        if scope.marks is not NOTHING:
             outcome.marks = _joined(outcome.marks, scope.marks)
     except BaseException as error:
         yield from _failed(scope, error, span, start, tree, edited)
-    for control in run.controls:
-        control.attempt_ended(scope, None)
+    if run.controls:
+        for control in run.controls:
+            control.attempt_ended(scope, None)
     if span is not None:
         yield span.end(returned)
 
@@ -141,13 +140,14 @@ def _take_back(scope: Scope, values: dict[str, Any], tree: Tree, edited: Tree) -
     """If only the routing failed, the node's edits in place move into its outcome."""
     edits = scope.run.state.rewind(values, tree)
     if (outcome := scope.task.outcome) is not None:
-        edits = edits if edited is tree else changed_fields(tree, edited)
+        edits = edits if edited is None else changed_fields(tree, edited)
         outcome.edits = {name: thaw(branch) for name, branch in edits.items()} | dict(outcome.edits)
 
 
 def _sent_argument(scope: Scope, send: Send) -> Any:
     run, task, node = scope.run, scope.task, scope.node
-    scope.timeout = send.timeout or node.timeout
+    if timeout := send.timeout or node.timeout:
+        scope.timeout = timeout
     if task.planned is None or run.log is None:
         argument = clone(send.arg) if node.is_guarded or node.writes is not None else send.arg
     else:
@@ -166,8 +166,9 @@ def _sent_argument(scope: Scope, send: Send) -> Any:
 
 def _argument(scope: Scope) -> Any:
     run, node = scope.run, scope.node
-    state = run.state
-    scope.timeout, is_private = node.timeout, False
+    state, is_private = run.state, False
+    if node.timeout is not None:
+        scope.timeout = node.timeout
     if not node.action.only_reads:
         shares_step = not scope.is_alone and (state.tracker is not None or node.is_guarded)
         if shares_step or node.writes is not None or node.cache is not None:
@@ -203,15 +204,16 @@ def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
 
 
 def _read(scope: Scope, returned: Any) -> None:
-    run, node, draft, plan = scope.run, scope.node, scope.draft, scope.run.plan
+    run, node, draft = scope.run, scope.node, scope.draft
+    plan, filters = run.plan, node.action.is_graph
     scope.has_returned = True
     if run.watchers is not None:
         if run.mask is not None:
             run.mask.learn_from(returned)
         run.watchers.after(scope, returned)
-    filters = node.action.is_graph
-    for contribution in scope.contributions:
-        filters |= contribution.is_output(returned)
+    if scope.contributions:
+        for contribution in scope.contributions:
+            filters |= contribution.is_output(returned)
     outcome = outcomes.read(scope.plan or plan, returned, node.name, filters)
     if plan.reducers:
         for contribution in scope.contributions:
@@ -221,12 +223,15 @@ def _read(scope: Scope, returned: Any) -> None:
             outcomes.count_once(plan, outcome, draft, returned, owns_values)
         if plan.coerces:
             outcomes.coerce(plan, outcome)
-    if draft is not None and ((assigned := draft.assigned()) or draft.originals):
+    if draft is not None and (
+        (assigned := draft.assigned()) is not NOTHING or draft.originals is not NOTHING
+    ):
         outcomes.keep_edits(plan, outcome, draft, assigned)
     if scope.failure is not None:
         outcome.is_handled = True
-    for control in run.controls:
-        control.node_returned(scope, outcome)
+    if run.controls:
+        for control in run.controls:
+            control.node_returned(scope, outcome)
     scope.task.outcome = outcome
 
 
@@ -249,7 +254,7 @@ def _unwound(scope: Scope, error: BaseException) -> Machine[Any]:
 def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
     run = scope.run
     found: list[Destination] = []
-    node = scope.plan.nodes.get(scope.node.name, scope.node) if scope.plan else scope.node
+    node = scope.node if scope.plan is None else scope.plan.nodes.get(scope.node.name, scope.node)
     for router in node.routers:
         action = router.action
         draft = new_draft(run.plan, router.shape, values, run.stop - run.step, False)
@@ -259,7 +264,7 @@ def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
             chosen = yield Call(scope, action, draft.view)
         else:
             chosen = yield from run.watchers.call(scope, action, draft.view)
-        if assigned := draft.assigned():
+        if (assigned := draft.assigned()) is not NOTHING:
             raise InvalidUpdateError(
                 f"The router {action.name!r} after {scope.node.name!r} assigns to the state "
                 f"({', '.join(map(repr, assigned))}), which only a node can. Do it in a node."

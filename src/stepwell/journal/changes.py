@@ -12,7 +12,7 @@ Changes apply in order, each to the result of the one before.
 
 from __future__ import annotations
 
-from itertools import compress
+from itertools import compress, filterfalse
 from operator import is_not
 from typing import Any, TypeAlias
 
@@ -48,7 +48,8 @@ def diff(old: dict[str, Tree], new: dict[str, Tree]) -> list[Change]:
         else:
             diff_at([name], before, tree, changes)
     if size > len(new):
-        changes += [["del", [name]] for name in old if name not in new]
+        for name in filterfalse(new.__contains__, old):
+            changes.append(["del", [name]])
     return changes
 
 

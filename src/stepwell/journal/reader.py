@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -41,7 +41,7 @@ class Head(Struct):
     checkpoint: Checkpoint
     tree: dict[str, Tree]
     notes: list[Note] = []
-    results: list[Result] = []
+    results: Sequence[Result] = ()
     """What its child says that its tasks wrote."""
     cost: int = 0
     """The bytes that must be read to fold it."""
@@ -50,7 +50,7 @@ class Head(Struct):
     end: int = 0
     """Its last record."""
     is_latest: bool = True
-    note_seqs: list[int] = []
+    note_seqs: Sequence[int] = ()
 
 
 class Reader:

@@ -7,6 +7,7 @@ notes about its tasks, and then by the next checkpoint. No record is ever change
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -65,13 +66,13 @@ class Result(_Part):
     task: int
     writes: list[Written | str] = []
     """A field's name alone says that the state has what was written."""
-    whole: list[Written | str] = []
+    whole: Sequence[Written | str] = ()
     """What it returned for the fields of which `writes` has only the new part."""
-    edits: list[Written | str] = []
-    goto: list[Target] = []
-    routes: list[Target] | None = []
+    edits: Sequence[Written | str] = ()
+    goto: Sequence[Target] = ()
+    routes: Sequence[Target] | None = ()
     """None if the node finished but its routers did not."""
-    parent: list[Tree] = []
+    parent: Sequence[Tree] = ()
     handled: bool = False
     pauses: bool = False
     marks: dict[str, list[Tree]] = {}
@@ -104,7 +105,7 @@ class Checkpoint(_Record):
     routes: dict[str, list[str]] = {}
     """Where each node's routers sent the run."""
     joins: dict[str, list[str]] = {}
-    deferred: list[str] = []
+    deferred: Sequence[str] = ()
     results: list[Result] = []
     """Of the parent's tasks, if no note has them."""
     skips: list[int] = []
@@ -119,7 +120,7 @@ class Checkpoint(_Record):
     """When its step began, if that was not when its parent was made."""
     marks: dict[str, list[Tree]] = {}
     """What its step's tasks noted for the audit trail."""
-    secret: list[str] = []
+    secret: Sequence[str] = ()
     """The fields that no tool may show."""
 
 
@@ -197,22 +198,19 @@ class _Versioned(Struct):
     v: int
 
 
-_encode = msgspec.json.Encoder().encode
+encode = msgspec.json.Encoder().encode
 _decode_link = msgspec.json.Decoder(Link).decode
 _decode = msgspec.json.Decoder(Record).decode
 
 
-def encode(record: Record) -> bytes:
-    body = _encode(record)
-    if len(body) > MAX_RECORD_BYTES:
-        changes = record.changes if isinstance(record, Checkpoint) else []
-        largest = max(changes, key=lambda change: len(_encode(change)), default=None)
-        raise UnstorableValueError(
-            f"Cannot store {len(body):,} bytes in one step"
-            + (f", most of them in the field {largest[1][0]!r}" if largest else "")
-            + f": the limit is {MAX_RECORD_BYTES:,}. Keep large data in files, and store paths."
-        )
-    return body
+def too_large(record: Record, size: int) -> UnstorableValueError:
+    changes = record.changes if isinstance(record, Checkpoint) else []
+    largest = max(changes, key=lambda change: len(encode(change)), default=None)
+    return UnstorableValueError(
+        f"Cannot store {size:,} bytes in one step"
+        + (f", most of them in the field {largest[1][0]!r}" if largest else "")
+        + f": the limit is {MAX_RECORD_BYTES:,}. Keep large data in files, and store paths."
+    )
 
 
 def decode(body: bytes, as_link: bool = False) -> Any:
@@ -237,7 +235,7 @@ def check_format(version: int) -> None:
 
 def checkpoint_id(seq: int, nonce: str) -> str:
     """Ids have the shape of a UUID, and sort in the order in which they were written."""
-    return "%08x-0000-0000-%s" % (seq, nonce)  # noqa: UP031 - twice as quick as an f-string
+    return f"{seq.to_bytes(4).hex()}-0000-0000-{nonce}"
 
 
 def seq_of(checkpoint: str) -> int:
