@@ -181,7 +181,7 @@ def test_a_thread_expires_whole_but_not_while_it_runs(redis_url):
         assert counter(saver, lambda n: time.sleep(0.3)).invoke(upto(1), "t")["seen"] == [0]
         assert client.pttl("stepwell:journal:records:t") > 0
         until(lambda: not saver.threads())
-        assert client.keys() == [b"stepwell:journal:format"]
+        assert sorted(client.keys()) == [b"stepwell:journal:format", b"stepwell:journal:shapes"]
         assert counter(saver).invoke(upto(1), "t")["seen"] == [0]
 
 

@@ -54,7 +54,7 @@ def test_a_reader_that_keeps_deleted_bytes_alive_is_reported(url, saver):
         saver.vacuum()
     reader.close()
     saver.vacuum()
-    assert b"tick" not in files(url)
+    assert b"telltale" not in files(url)
 
 
 def test_open_saver(url, monkeypatch):

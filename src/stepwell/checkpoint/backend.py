@@ -194,4 +194,9 @@ class Backend(Protocol):
     def delete(self, claim: Claim) -> bool:
         """Delete a thread and all its records, if the claim holds."""
 
+    def put_shape(self, key: str, body: bytes) -> None:
+        """Store a graph's shape, in place of any under that key."""
+
+    def shape(self, key: str) -> bytes | None: ...
+
     def close(self) -> None: ...

@@ -18,13 +18,14 @@ from stepwell.checkpoint.heads import Heads
 from stepwell.checkpoint.listing import Age, Moment, ThreadInfo
 from stepwell.checkpoint.rows import Keys, RowCodec
 from stepwell.checkpoint.session import Desk, Session
+from stepwell.checkpoint.shapes import GraphShape, Shapes, with_edits
 from stepwell.connections.closing import Closing, Done
 from stepwell.constants import INTERRUPT
 from stepwell.effects import Io
 from stepwell.errors import ConcurrencyError, CorruptRecordError
 from stepwell.journal.codec import thaw
 from stepwell.journal.reader import LAST, Head, Reader, Stored
-from stepwell.journal.records import BOOKS, Asked, Checkpoint, Finished, Record, task_id
+from stepwell.journal.records import BOOKS, EDITS, Asked, Checkpoint, Finished, Record, task_id
 from stepwell.journal.writes import spelled_out, unpack
 from stepwell.types import Interrupt
 
@@ -51,6 +52,7 @@ class BaseCheckpointSaver(Closing):
         self.backend = self.codec.guard(backend)
         self.desk = Desk(self.backend, self.codec)
         self.heads = Heads()
+        self.shapes = Shapes(self.backend, self.codec)
 
     def __class_getitem__(cls, _: Any) -> Any:
         return cls
@@ -165,6 +167,26 @@ class BaseCheckpointSaver(Closing):
         found = self.backend.thread(checked_thread_id(thread_id))
         return None if found is None else listing.describe(self.desk, found)
 
+    def graph_shape(self, thread_id: object) -> GraphShape | None:
+        """The nodes and edges of the graph that last ran a thread, with the thread's own edits.
+
+        None if no run has stored any. Runs on an `InMemorySaver` do not.
+        """
+        thread_id = checked_thread_id(thread_id)
+        head = self.load(Address(thread_id))
+        if head is None or (shape := self.shapes.get(self.shape_key(thread_id, head.end))) is None:
+            return None
+        return with_edits(shape, head.tree.get(EDITS, ()))
+
+    def shape_key(self, thread_id: str, seq: int) -> str:
+        """That of the run which wrote the top-level record `seq`."""
+        while page := self._fetch(thread_id, "", 0, seq, _COPY_PAGE, True):
+            for stored in page:
+                if key := getattr(stored.record, "shape", ""):
+                    return key
+            seq = page[-1].seq - 1
+        return ""
+
     def threads(
         self,
         *,
@@ -265,8 +287,11 @@ class BaseCheckpointSaver(Closing):
             try:
                 with self.holding(thread_id) as session:
                     self.load(Address(thread_id), session.thread)
-                    found = self.records(thread_id)
-                    self.rewrite(session, ((ns, one.seq, one.record) for ns, one in found))
+                    found = [(ns, one.seq, one.record) for ns, one in self.records(thread_id)]
+                    keys = {getattr(record, "shape", "") for _, _, record in found}
+                    for keyed in self.shapes.each(keys - self.shapes.stored):
+                        self.shapes.put(keyed)
+                    self.rewrite(session, found)
             except ConcurrencyError:
                 busy.append(thread_id)
         self._erased()
@@ -330,6 +355,9 @@ class BaseCheckpointSaver(Closing):
 
     async def athread(self, thread_id: object) -> ThreadInfo | None:
         return await self.off_loop(partial(self.thread, thread_id))
+
+    async def agraph_shape(self, thread_id: object) -> GraphShape | None:
+        return await self.off_loop(partial(self.graph_shape, thread_id))
 
     async def athreads(self, **conditions: Any) -> builtins.list[ThreadInfo]:
         return await self.off_loop(partial(self.threads, **conditions))

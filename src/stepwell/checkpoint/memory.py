@@ -35,6 +35,7 @@ class MemoryBackend:
     def __init__(self) -> None:
         self._threads: dict[str, ThreadRow] = {}
         self._rows: dict[str, dict[str, list[Row]]] = {}
+        self._shapes: dict[str, bytes] = {}
         self._lock = threading.Lock()
 
     def setup(self) -> None:
@@ -125,6 +126,12 @@ class MemoryBackend:
                 return False
             del self._threads[claim.thread_id], self._rows[claim.thread_id]
             return True
+
+    def put_shape(self, key: str, body: bytes) -> None:
+        self._shapes[key] = body
+
+    def shape(self, key: str) -> bytes | None:
+        return self._shapes.get(key)
 
     def close(self) -> None:
         """The threads stay readable for as long as the saver exists."""

@@ -49,6 +49,8 @@ def prune(
         if old:
             cut = next(seq for seq, _ in top if seq > old[-1])
             kept = _kept(spaces, cut)
+            named = [record.shape for seq, record in top if seq <= cut and record.shape]
+            dict(top)[cut].shape = named[-1] if named else ""
             ids = {one.id for records in kept.values() for one in _checkpoints(records).values()}
             for ns, records in kept.items():
                 _stand_alone(saver, session.thread_id, ns, records, ids)

@@ -139,6 +139,8 @@ def claim(run: Run, at: Address) -> Machine[Head | None]:
     session = Session(saver.desk, at.thread_id, run.plan.name)
     run.log = Log(run, session)
     yield from session.open(settings.waits)
+    if settings.shape is not None and settings.shape.key not in saver.shapes.stored:
+        yield saver.io(partial(saver.shapes.put, settings.shape))
     recent = saver.heads.get(session.thread)
     latest = None if recent is None else recent.head
     saver.heads.put(at.thread_id, None)

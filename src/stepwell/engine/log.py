@@ -63,6 +63,7 @@ class Log:
         self.skips: list[int] = []
         self.began = 0
         """When the run took up its step again, if it has."""
+        self._shape = run.settings.shape
         self._has_literals = False
         self._nonce = new_nonce()
         self.metadata = stored_metadata(run.settings.config)
@@ -182,6 +183,8 @@ class Log:
         else:
             record.changes = diff(old, tree)
         record.metadata, record.actor, record.skips = self.metadata, run.settings.actor, self.skips
+        if self._shape is not None:
+            record.shape, self._shape = self._shape.key, None
         if self.began:
             record.began, self.began = self.began, 0
         if run.mask is not None:

@@ -14,6 +14,7 @@ from stepwell.runtime import RunControl
 if TYPE_CHECKING:
     from stepwell.cache.base import BaseCache
     from stepwell.checkpoint.base import BaseCheckpointSaver
+    from stepwell.checkpoint.shapes import Keyed
     from stepwell.store.base import BaseStore
 
 DEFAULT_RECURSION_LIMIT = 10_007
@@ -40,6 +41,8 @@ _CREDENTIAL = re.compile(
 class Settings(Struct, eq=False):
     config: Mapping[str, Any] = {}
     saver: BaseCheckpointSaver | None = None
+    shape: Keyed | None = None
+    """What the store is to keep of a top-level graph."""
     is_persistent: bool = False
     """As a subgraph, it keeps its state from one call to the next."""
     store: BaseStore | None = None

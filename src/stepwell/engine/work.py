@@ -48,7 +48,9 @@ def _guarded(run: Run, task: Task, node: Node, is_alone: bool) -> Machine[None]:
         if number > 1:
             task.outcome, task.is_new, task.is_saved = None, False, False
         # With no journal to go back to, only a copy can undo edits made in place.
-        return _attempt(scope, keeps_copy=run.log is None)
+        yield from _attempt(scope, keeps_copy=run.log is None)
+        if number > 1 and task.outcome is not None:
+            task.outcome.marks = _joined(task.outcome.marks, {"retries": [[node.name, number - 1]]})
 
     if not (task.is_handling and node.handler):
         try:

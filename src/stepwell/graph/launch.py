@@ -25,6 +25,7 @@ from stepwell.engine.run import Run
 from stepwell.engine.scope import BY_NAMESPACE, Scope
 from stepwell.engine.settings import Settings, join_callbacks, merge_configs
 from stepwell.engine.sink import Printer, Sink
+from stepwell.graph.shape import keyed_shape
 from stepwell.journal.structure import is_record
 from stepwell.types import Durability, StreamMode
 
@@ -178,6 +179,9 @@ def _inherit(settings: Settings, graph: AnyGraph, scope: Scope | None) -> None:
         if saver is True:
             raise RuntimeError("checkpointer=True cannot be used for root graphs. Give it a saver.")
         settings.saver = saver or None
+        # No other process could look at a store that is in this one's memory.
+        if saver and saver.backend.blocking:
+            settings.shape = keyed_shape(graph)
         return
     above = scope.run.settings
     settings.saver = None if saver is False else above.saver

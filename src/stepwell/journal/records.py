@@ -121,6 +121,8 @@ class Checkpoint(_Record):
     """What its step's tasks noted for the audit trail."""
     secret: list[str] = []
     """The fields that no tool may show."""
+    shape: str = ""
+    """The key of its graph's shape. Only the first checkpoint of a run has it."""
 
 
 class Finished(_Record):

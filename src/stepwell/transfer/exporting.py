@@ -23,12 +23,12 @@ def export_threads(
     """Write the named threads, or all. The file is complete once the iterator is exhausted."""
     file.write(lines.encode(lines.Start(lines.FORMAT)))
     every = (row.thread_id for row in listing.every(saver.backend) if row.seq or row.status)
-    count = 0
+    count, shapes = 0, set[str]()
     for thread_id in dict.fromkeys(thread_ids) or every:
         # Nothing of a thread reaches the file until all of it has been read.
         with SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
             try:
-                for line in _lines_of(saver, thread_id):
+                for line in _lines_of(saver, thread_id, shapes):
                     spool.write(lines.encode(line))
             except (Unmovable, CorruptRecordError, FormatVersionError) as error:
                 yield Moved(thread_id, "failed", str(error))
@@ -40,7 +40,8 @@ def export_threads(
     file.write(lines.encode(lines.End(count)))
 
 
-def _lines_of(saver: BaseCheckpointSaver, thread_id: str) -> Iterator[lines.Line]:
+def _lines_of(saver: BaseCheckpointSaver, thread_id: str, shapes: set[str]) -> Iterator[lines.Line]:
+    """`shapes` has the keys of those that the file holds, and is added to."""
     row = saver.backend.thread(checked_thread_id(thread_id))
     if row is None:
         raise Unmovable("there is no such thread")
@@ -48,12 +49,16 @@ def _lines_of(saver: BaseCheckpointSaver, thread_id: str) -> Iterator[lines.Line
     status = "crashed" if row.owner else row.status
     yield lines.Thread(thread_id, status, row.graph, row.metadata, row.due)
     count = sealed = 0
+    named = set()
     for ns, stored in saver.records(thread_id, row.seq):
         count, sealed = count + 1, sealed if ns else stored.seq
+        named.add(getattr(stored.record, "shape", ""))
         yield lines.Item(thread_id, stored.seq, ns, stored.record)
     now = saver.backend.thread(thread_id)
     if now is None or now.epoch != row.epoch:
         raise Unmovable("it was pruned or deleted while it was being read. Export it again")
     if sealed < row.sealed:
         raise Unmovable(f"record {row.sealed}, its newest, is missing from the store")
-    yield lines.ThreadEnd(thread_id, count)
+    new = [keyed.shape for keyed in saver.shapes.each(sorted(named - shapes))]
+    shapes |= named
+    yield lines.ThreadEnd(thread_id, count, new)

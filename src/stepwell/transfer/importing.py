@@ -8,6 +8,7 @@ from typing import BinaryIO
 import msgspec
 
 from stepwell.checkpoint.base import BaseCheckpointSaver
+from stepwell.checkpoint.shapes import GraphShape, Keyed
 from stepwell.errors import FormatVersionError
 from stepwell.journal import records
 from stepwell.journal.reader import LAST
@@ -21,6 +22,7 @@ class Export:
     def __init__(self, file: BinaryIO) -> None:
         self._lines = lines.read(file)
         self._number = 1
+        self._shapes: list[GraphShape] = []
         self._line: lines.Line | lines.Damage | None = None
         """The first that has not been dealt with, or None at the end of the file."""
         self._advance()
@@ -38,6 +40,8 @@ class Export:
                     yield Moved(line.thread_id, "failed", str(error))
                     is_damaged |= self._line is None
                     self._skip_thread()
+                while self._shapes:
+                    saver.shapes.put(Keyed.of(self._shapes.pop()))
             elif isinstance(line, lines.End):
                 if line.threads != threads and not is_damaged:
                     reason = f"line {self._number} counts {line.threads} threads"
@@ -56,6 +60,8 @@ class Export:
 
     def _advance(self) -> None:
         self._number, self._line = next(self._lines, (self._number, None))
+        if isinstance(self._line, lines.ThreadEnd):
+            self._shapes += self._line.shapes
 
     def _skip_thread(self) -> None:
         while isinstance(self._line, lines.Item | lines.ThreadEnd | lines.Damage):

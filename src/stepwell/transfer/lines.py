@@ -38,9 +38,11 @@ class Item(Struct, tag="record"):
     record: Any
 
 
-class ThreadEnd(Struct, tag="thread-end"):
+class ThreadEnd(Struct, tag="thread-end", omit_defaults=True):
     thread_id: str
     records: int
+    shapes: list[dict[str, Any]] = []
+    """Those of the graphs that ran it, unless an earlier thread of the file has brought them."""
 
 
 class End(Struct, tag="end"):

@@ -42,6 +42,9 @@ _DELETE = """
         DELETE FROM stepwell_threads WHERE thread_id = %s AND owner = %s RETURNING number),
     records AS (DELETE FROM stepwell_records WHERE number = (SELECT number FROM gone))
     SELECT 1 FROM gone"""
+_PUT_SHAPE = """
+    INSERT INTO stepwell_shapes VALUES (%s, %b) ON CONFLICT (key)
+    DO UPDATE SET body = excluded.body WHERE stepwell_shapes.body != excluded.body"""
 
 
 class PostgresBackend:
@@ -151,6 +154,13 @@ class PostgresBackend:
         return remote.deleted(
             self, claim.thread_id, lambda: bool(self._database.execute(_DELETE, held))
         )
+
+    def put_shape(self, key: str, body: bytes) -> None:
+        self._database.execute(_PUT_SHAPE, (key, body))
+
+    def shape(self, key: str) -> bytes | None:
+        found = self._database.execute("SELECT body FROM stepwell_shapes WHERE key = %s", (key,))
+        return found[0][0] if found else None
 
     def close(self) -> None:
         self._server.close()

@@ -56,6 +56,7 @@ TABLES = (
     # A deeply nested namespace is too long for an index, and its end is what sets it apart.
     """CREATE INDEX stepwell_records_ns ON stepwell_records (number, right(ns, 100), seq)
         WHERE ns != ''""",
+    "CREATE TABLE stepwell_shapes (key text PRIMARY KEY, body bytea NOT NULL)",
     f"""CREATE FUNCTION stepwell_claim(claims jsonb, lease float8) RETURNS SETOF stepwell_threads
     {_FUNCTION} AS $$
     DECLARE

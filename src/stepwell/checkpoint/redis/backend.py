@@ -149,6 +149,12 @@ class RedisBackend:
     def delete(self, claim: Claim) -> bool:
         return remote.deleted(self, claim.thread_id, lambda: bool(self._call("delete", claim)))
 
+    def put_shape(self, key: str, body: bytes) -> None:
+        self._call("put_shape", key, body)
+
+    def shape(self, key: str) -> bytes | None:
+        return self._call("shape", key) or None
+
     def close(self) -> None:
         self._server.close()
 

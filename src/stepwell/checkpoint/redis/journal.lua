@@ -5,7 +5,8 @@
 --   records:<id>         a thread's records, each "<ns>\0<seq><rest>", in a sorted set
 --   by:<order>:<group>   the threads of a group, as "<thread id>" or "<time><thread id>"
 --   ends                 when each thread with a TTL is to be deleted
--- All but `ends` have the score 0 throughout, and so are ordered by their bytes.
+--   shapes               a hash from a key to the shape of a graph
+-- All the sorted sets but `ends` have the score 0 throughout, and so are ordered by their bytes.
 --
 -- A row and its records lie in different keys, and the row counts the records. So the loss of
 -- either to eviction shows.
@@ -218,6 +219,10 @@ function verbs.namespaces()
     from = '[' .. names[#names] .. '\1'
   end
 end
+
+function verbs.put_shape() return redis.call('HSET', prefix .. 'shapes', given, ARGV[2]) end
+
+function verbs.shape() return redis.call('HGET', prefix .. 'shapes', given) end
 
 -- Looks at a bounded stretch of the shortest index, so that other clients do not wait long.
 -- Returns where to go on, if anywhere, and the rows that are in all the indexes.

@@ -157,6 +157,15 @@ class SqliteBackend:
         self._database.shrink()
         return True
 
+    def put_shape(self, key: str, body: bytes) -> None:
+        # The log is synced in order, so this is on disk before any record that names it.
+        put = "REPLACE INTO stepwell_shapes VALUES (?, ?)"
+        self._unsynced(lambda cursor: cursor.execute(put, (key, body)))
+
+    def shape(self, key: str) -> bytes | None:
+        found = self._database.execute("SELECT body FROM stepwell_shapes WHERE key = ?", (key,))
+        return found[0][0] if found else None
+
     def close(self) -> None:
         self._database.close()
 

@@ -43,6 +43,7 @@ TABLES = (
         checksum INTEGER NOT NULL,
         body BLOB NOT NULL)""",
     "CREATE INDEX stepwell_records_ns ON stepwell_records (ns, key) WHERE ns != ''",
+    "CREATE TABLE stepwell_shapes (key TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID",
     """CREATE TRIGGER stepwell_threads_deleted AFTER DELETE ON stepwell_threads BEGIN
         DELETE FROM stepwell_labels WHERE number = old.number;
         DELETE FROM stepwell_records

@@ -13,6 +13,7 @@ from langchain_core.runnables.graph import Edge, Graph
 from stepwell.constants import END, START
 from stepwell.engine.plan import Node, Plan
 from stepwell.graph.drawing.picture import Picture
+from stepwell.graph.shape import Choices, choices_of
 from stepwell.graph.subgraphs import subgraph_of
 
 if TYPE_CHECKING:
@@ -21,16 +22,13 @@ if TYPE_CHECKING:
 _LOOP_STEPS = 250
 """A loop of plain edges never ends, so after this many steps only new nodes are followed."""
 
-Choices = dict[str, dict[str, str | None]]
-"""For each node, where its routers and commands may lead, and the label of each way."""
-
 
 def outline(graph: AnyGraph, xray: int | bool) -> Picture:
     picture, plan = Picture(), graph.plan
     for node in _in_order(plan):
         picture.add_node(_runnable(node), node.name, metadata=_metadata(graph, node) or None)
     if plan.entry == START:
-        picture.edges = _edges(plan, _choices(graph))
+        picture.edges = _edges(plan, choices_of(plan))
     else:
         picture.add_node(None, START)
         picture.edges = [Edge(START, plan.entry), Edge(plan.entry, END, conditional=True)]
@@ -70,20 +68,6 @@ def _metadata(graph: AnyGraph, node: Node) -> dict[str, Any]:
     if when := [when for when, names in pauses.items() if names != "*" and node.name in names]:
         metadata["__interrupt"] = ",".join(when)
     return metadata
-
-
-def _choices(graph: AnyGraph) -> Choices:
-    choices: Choices = {}
-    for name, node in graph.plan.nodes.items():
-        ends = graph.builder.nodes[name].ends if name in graph.builder.nodes else ()
-        ways = [(end, ends[end] if isinstance(ends, dict) else end) for end in ends]
-        for router in node.routers:
-            ways += [(end, str(key)) for key, end in (router.path_map or {}).items()]
-        labels = choices[name] = {}
-        # Two ways to one node make one edge, which takes the label that sorts first.
-        for end, label in sorted(ways):
-            labels.setdefault(end, None if label == end else label)
-    return choices
 
 
 def _edges(plan: Plan, choices: Choices) -> list[Edge]:
