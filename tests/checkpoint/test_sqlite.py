@@ -46,7 +46,7 @@ def test_deleting_and_rewriting_leave_no_bytes_and_give_space_back(url, saver):
 
 
 def test_a_reader_that_keeps_deleted_bytes_alive_is_reported(url, saver):
-    counter(saver).invoke(upto(1), "t")
+    counter(saver).invoke(upto(1) | {"note": "telltale"}, "t")
     reader = sqlite3.connect(url, isolation_level=None)
     reader.execute("BEGIN").execute("SELECT * FROM stepwell_records").fetchall()
     saver.delete_thread("t")
