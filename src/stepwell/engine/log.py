@@ -64,6 +64,7 @@ class Log:
         self.skips: list[int] = []
         self.began = 0
         """When the run took up its step again, if it has."""
+        self._shape = run.settings.shape
         self._has_literals = False
         self._untracked = run.plan.untracked
         self._nonce = new_nonce()
@@ -181,7 +182,7 @@ class Log:
             if head.cost <= limit or head.cost <= (limit := _cost_limit(tree, head.cost)):
                 record.base, cost, old = head.checkpoint.base, head.cost, head.tree
         record.changes = self._borrowing(old, tree) if run.ns else diff(old, tree)
-        if self._is_stamped or self.began:
+        if self._is_stamped or self.began or self._shape:
             self._stamp(record, tree)
         if self._has_literals and record.results:
             self._has_literals = False
@@ -197,6 +198,8 @@ class Log:
         record.parents, record.caller = run.parents, run.caller
         record.metadata, record.actor, record.skips = self.metadata, run.settings.actor, self.skips
         record.began, self.began = self.began, 0
+        if self._shape is not None:
+            record.shape, self._shape = self._shape.key, None
         if run.mask is not None:
             record.secret = [
                 *sorted(run.mask.names),

@@ -218,7 +218,9 @@ def _reduce(field: Field, values: dict[str, Any], writes: list[Any]) -> None:
         value, writes = writes[0], writes[1:]
     if field.is_batch:
         value = reducer(value, writes)
-    elif len(writes) > 2 and reducer is operator.add and {type(value), *map(type, writes)} == {list}:
+    elif (
+        len(writes) > 2 and reducer is operator.add and {type(value), *map(type, writes)} == {list}
+    ):
         value = [*value, *chain.from_iterable(writes)]
     else:
         for write in writes:

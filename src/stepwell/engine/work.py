@@ -48,7 +48,9 @@ def _guarded(run: Run, task: Task, node: Node, is_alone: bool) -> Machine[None]:
         if number > 1:
             task.outcome, task.is_new, task.is_saved = None, False, False
         # With no journal to go back to, only a copy can undo edits made in place.
-        return _attempt(scope, keeps_copy=run.log is None)
+        yield from _attempt(scope, keeps_copy=run.log is None)
+        if number > 1 and task.outcome is not None:
+            task.outcome.marks = _joined(task.outcome.marks, {"retries": [[node.name, number - 1]]})
 
     if not (task.is_handling and node.handler):
         try:
@@ -68,17 +70,16 @@ def _guarded(run: Run, task: Task, node: Node, is_alone: bool) -> Machine[None]:
 
 def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
     run, task, node = scope.run, scope.task, scope.node
-    state, outcome = run.state, task.outcome
+    state = run.state
     start = span = returned = edited = None
     # A task that is alone works on the state itself, so an attempt that fails must be taken back.
     if scope.is_alone and not task.is_applied:
         start = state.copy() if keeps_copy else state.values.copy()
     tree = None if state.tracker is None else state.tracker.tree
     try:
-        if run.controls:
-            for control in run.controls:
-                control.attempt_started(scope)
-        if outcome is None:
+        for control in run.controls:
+            control.attempt_started(scope)
+        if task.outcome is None:
             argument = _argument(scope) if task.send is None else _sent_argument(scope, task.send)
             if run.watchers is not None:
                 span = yield from run.watchers.before(scope, argument)
@@ -86,18 +87,16 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
                 returned = yield from _call_and_read(scope, argument)
             else:
                 returned = yield from policies.cached_node(scope, argument, _call_and_read)
-            outcome = task.outcome
-            assert outcome is not None
+        outcome = task.outcome
+        assert outcome is not None
         routes_on = node.routers and not outcome.parent
         if start is not None and not outcome.parent:
             if run.plan.edits_in_place and routes_on and tree is not None:
                 # A reducer may mix its edits with the node's, which are kept if a router fails.
                 edited = state.sync() if impure_writes(run.plan, [outcome]) else None
-            try:
-                state.apply((outcome,))
-            except BaseException:
-                task.outcome = None
-                raise
+            task.outcome = None
+            state.apply((outcome,))
+            task.outcome = outcome
         if outcome.routes is None:
             if routes_on:
                 values = state.values if scope.is_alone else state.preview([outcome])
@@ -108,9 +107,8 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
             outcome.marks = _joined(outcome.marks, scope.marks)
     except BaseException as error:
         yield from _failed(scope, error, span, start, tree, edited)
-    if run.controls:
-        for control in run.controls:
-            control.attempt_ended(scope, None)
+    for control in run.controls:
+        control.attempt_ended(scope, None)
     if span is not None:
         yield span.end(returned)
 

@@ -98,9 +98,9 @@ class Progress:
                 if with_routes:
                     result.routes = None if task.is_unrouted else []
                     channels = task.finisher.writer.channels
-                    result.goto = [c.removeprefix(BRANCH) for c in channels if c.startswith(BRANCH)]
-                    result.goto.sort(key=str)
-                    result.goto += [_planned(send, state) for send in self._on(task_id, SENDS)]
+                    nodes = sorted(c.removeprefix(BRANCH) for c in channels if c.startswith(BRANCH))
+                    sends = [_planned(send, state) for send in self._on(task_id, SENDS)]
+                    result.goto = [*nodes, *sends]
         return found
 
     def notes(self) -> Iterator[Note]:
