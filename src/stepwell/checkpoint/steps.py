@@ -1,0 +1,80 @@
+"""A thread's checkpoints and the differences between them, read with no program's code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from stepwell.checkpoint.address import Address
+from stepwell.checkpoint.shown import Shown
+from stepwell.journal.changes import Change, apply, diff, equal
+from stepwell.journal.codec import Tree
+from stepwell.journal.reader import LAST
+from stepwell.journal.records import BOOKS, MASK, Checkpoint, seq_of
+
+if TYPE_CHECKING:
+    from stepwell.checkpoint.base import BaseCheckpointSaver
+
+SHORT_ID = 8
+"""So many characters of a checkpoint's id tell it from all others of its thread."""
+
+
+class Difference(NamedTuple):
+    path: tuple[str | int, ...]
+    """The field, and the keys and indexes inside it. In a text, the last is an offset."""
+    action: Literal["added", "removed", "changed"]
+    before: Any
+    after: Any
+
+
+def locate(saver: BaseCheckpointSaver, thread_id: str, start: str) -> Address | None:
+    """The checkpoint whose id has this start, in whichever namespace it is."""
+    if len(start) < SHORT_ID or not 0 < (seq := seq_of(start)) <= LAST:
+        return None
+    for ns in sorted(saver.namespaces(thread_id)):
+        for row in saver.backend.read(thread_id, ns, seq, seq, 1, False):
+            found = getattr(saver.codec.stored(thread_id, row).record, "id", "")
+            return Address(thread_id, ns, found) if found.startswith(start) else None
+    return None
+
+
+def changed_fields(saver: BaseCheckpointSaver, at: Address, record: Checkpoint) -> list[str]:
+    """A record that holds the whole state, or borrows it, does not itself say what changed."""
+    changes = record.changes
+    if record.base == seq_of(record.id) or any(change[0] == "copy" for change in changes):
+        ids = record.parent, record.id
+        heads = (saver.reader(at.thread_id, at.ns).at(one) if one else None for one in ids)
+        changes = diff(*(head.tree if head else {} for head in heads))
+    return list(dict.fromkeys(one[1][0] for one in changes if one[1][0] not in BOOKS))
+
+
+def differences(old: dict[str, Tree], new: dict[str, Tree], show: Shown) -> list[Difference]:
+    """Masked states are compared, since a change inside a text could show a part of a secret."""
+    names = [
+        name
+        for name in {**old, **new}
+        if name not in old or name not in new or not equal(old[name], new[name])
+    ]
+    before, after = (show.state({n: one[n] for n in names if n in one}) for one in (old, new))
+    found = [one for change in diff(before, after) for one in _told(change, apply(before, change))]
+    told = {one.path[0] for one in found}
+    hidden = [name for name in names if name in show.names and name not in told]
+    return found + [Difference((name,), "changed", MASK, MASK) for name in hidden]
+
+
+def _told(change: Change, undo: Change) -> Iterator[Difference]:
+    verb, path = change[0], tuple(change[1])
+    if verb == "del":
+        yield Difference(path, "removed", undo[2][path[-1]], None)
+    elif undo[0] == "del":
+        yield Difference(path, "added", None, change[2])
+    elif verb == "set" and not (undo[2] == [] and type(change[2]) is list):
+        yield Difference(path, "changed", undo[2], change[2])
+    else:
+        start, gone = (0, []) if verb == "set" else (undo[2], undo[4])
+        for action, part in ("removed", gone), ("added", change[-1]):
+            for index, item in enumerate([part] if part and type(part) is str else part, start):
+                if action == "added":
+                    yield Difference((*path, index), "added", None, item)
+                else:
+                    yield Difference((*path, index), "removed", item, None)
