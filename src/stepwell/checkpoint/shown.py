@@ -68,7 +68,7 @@ class Shown:
                 # The stored form leaves out what a message's class implies.
                 fields = {"type": tag[len(MESSAGES) :].partition(":")[0], **fields}
             return self._mapping(fields.items())
-        data = tree.get("v")
+        data: Any = tree.get("v")
         if tag in ("SecretStr", "SecretBytes"):
             return MASK
         if tag in _MAPPINGS:
