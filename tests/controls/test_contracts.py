@@ -219,3 +219,36 @@ def test_langchains_events_hide_a_secret_input():
     events = asyncio.run(collect())
     assert events[0]["data"]["input"] == {"card": "***", "remark": "use ***"}
     assert "4111" not in repr(events)
+
+
+class Open(TypedDict):
+    name: str
+    pin: str
+
+
+@pytest.mark.parametrize("way", ["node", "called", "deep", "unsaved"])
+def test_a_field_that_only_a_subgraph_marks_is_hidden_above_it_too(reopen, tmp_path, way):
+    pays = (lambda s: {"pin": s["pin"]}, {"reads": ["pin"], "undo": lambda s: None})
+    inner = wired(">i", Plain, i=pays).compile(False if way == "unsaved" else None)
+    node = {
+        "called": lambda state: inner.invoke(state),
+        "deep": wired(">m", Open, m=inner).compile(),
+    }.get(way, inner)
+
+    def fails(state):
+        raise ValueError(f"{state['pin']} was declined")
+
+    app = wired(">a a>b", Open, a=node, b=fails).compile(reopen())
+    given, config, events = {"name": "n", "pin": PIN}, {"configurable": {"thread_id": "t"}}, []
+
+    async def collect():
+        async for event in app.astream_events(given, config, version="v2", stream_mode=MODES):
+            events.append(event)
+
+    with pytest.raises(ValueError) as raised:
+        asyncio.run(collect())
+    app.update_state("t", {"pin": PIN + "9"})
+    with sqlite3.connect(tmp_path / "s.db") as connection:
+        view = connection.execute("SELECT * FROM stepwell_checkpoints").fetchall()
+    for seen in (events, raised.value, view, app.get_audit_trail("t")):
+        assert "***" in repr(seen) and PIN not in repr(seen)

@@ -6,9 +6,11 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from numbers import Number
-from typing import Any
+from typing import Any, get_args
 
 from stepwell.engine.control import Control
+from stepwell.engine.discovery import family_of
+from stepwell.engine.plan import Plan
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
 from stepwell.engine.task import Outcome
@@ -24,6 +26,24 @@ _SHORTEST = 4
 
 class Secret:
     """Marks a field, as in `Annotated[str, Secret]`. Only a node that `reads` it is given it."""
+
+    is_used = False
+    """Until some schema has the mark, no graph is searched for subgraphs that have it."""
+
+
+def is_marked(hint: Any) -> bool:
+    """A mark anywhere in the type, as in `Annotated[str, Secret] | None`, covers the field."""
+    if hint is Secret or isinstance(hint, Secret):
+        Secret.is_used = True
+        return True
+    return any(map(is_marked, get_args(hint)))
+
+
+def secrets_of(plan: Plan) -> frozenset[str]:
+    """A field that a subgraph marks is hidden in the graphs above it too, which hand it down."""
+    if not Secret.is_used:
+        return plan.secrets
+    return plan.secrets.union(*[one.secrets for one in family_of(plan)])
 
 
 class Mask(Control):

@@ -20,6 +20,17 @@ def graphs_in(thing: Any, depth: int = _DEPTH) -> Iterator[Any]:
             yield from graphs_in(part, depth - 1)
 
 
+def family_of(plan: Plan) -> list[Plan]:
+    """`plan`, and the plan of every graph that its nodes are or refer to, at any depth."""
+    if not plan.family:
+        found = [plan]
+        for one in found:
+            for node in one.nodes.values():
+                found += {graph.plan for graph in graphs_in(node.action.source)}.difference(found)
+        plan.family = found
+    return plan.family
+
+
 def _parts(thing: Any) -> list[Any]:
     """What a function's code refers to, or what a runnable is made of."""
     if isinstance(thing, functools.partial):

@@ -183,6 +183,8 @@ class Plan:
     """Gives the plan of the graph as it was compiled, with these edits made to it."""
     subgraphs: dict[str, Any] = field(default_factory=dict)
     """The graph that each node calls, or None, as far as anyone has asked."""
+    family: list[Plan] = field(default_factory=list, repr=False)
+    """Itself and the plans of its subgraphs at any depth, once anyone has asked."""
     shapes: dict[str, Any] = field(default_factory=dict)
     """What a store keeps of it, under each name that it has run with."""
 

@@ -13,7 +13,7 @@ from stepwell.config import ambient_config
 from stepwell.constants import INTERRUPT
 from stepwell.controls import telemetry
 from stepwell.controls.budget import Budget, Meter
-from stepwell.controls.secrets import Mask
+from stepwell.controls.secrets import Mask, secrets_of
 from stepwell.controls.undo import Cancel
 from stepwell.current import CURRENT
 from stepwell.engine import nested
@@ -79,8 +79,8 @@ def prepare(
         run.single_key, run.output_keys = (keys, [keys]) if isinstance(keys, str) else (None, keys)
     if scope is not None:
         nested.attach(run, scope, given)
-    if graph.plan.secrets:
-        _hide_secrets(run)
+    if secrets := secrets_of(graph.plan):
+        _hide_secrets(run, secrets)
     if (
         graph.budget
         or graph.thread_budget
@@ -107,8 +107,8 @@ def prepare_edit(
     settings.config, settings.saver, settings.store = config, saver, top.store
     _take_options(settings, plan, options)
     run = Run.of(plan, settings)
-    if plan.secrets:
-        _hide_secrets(run)
+    if secrets := secrets_of(top.plan):
+        _hide_secrets(run, secrets)
     return run
 
 
@@ -118,10 +118,10 @@ def cancelling(graph: AnyGraph, undoes: bool, options: Mapping[str, Any]) -> Any
     return {**options, "cancel": Cancel(undoes)}
 
 
-def _hide_secrets(run: Run) -> None:
+def _hide_secrets(run: Run, names: frozenset[str]) -> None:
     mask = run.mask or Mask()
     assert isinstance(mask, Mask)
-    mask.names |= run.plan.secrets
+    mask.names |= names
     run.mask = mask
     engage(run, mask)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from stepwell.controls.secrets import Mask
+from stepwell.controls.secrets import Mask, secrets_of
 from stepwell.engine.adapters import adapter
 from stepwell.graph import described
 from stepwell.graph.compiled import CompiledStateGraph
@@ -47,11 +47,11 @@ class GraphRunnable(Runnable[Any, Any]):
 
     def astream_events(self, input: Any, *args: Any, **options: Any) -> Any:
         events = super().astream_events(input, *args, **options)
-        return self._masked(events, input) if self.graph.plan.secrets else events
+        return self._masked(events, input) if secrets_of(self.graph.plan) else events
 
     async def _masked(self, events: Any, given: Any) -> AsyncIterator[Any]:
         """LangChain puts the input into the first event itself, past the engine's mask."""
-        mask = Mask(self.graph.plan.secrets)
+        mask = Mask(secrets_of(self.graph.plan))
         mask.learn_from(given)
         async with aclosing(events):
             async for event in events:

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from stepwell.channels import DeltaChannel, EphemeralValue, UntrackedValue
-from stepwell.controls.secrets import Secret
+from stepwell.controls.secrets import is_marked
 from stepwell.engine.plan import ROOT, Field, Shape
 from stepwell.errors import InvalidUpdateError
 from stepwell.journal.structure import is_model, is_record
@@ -96,7 +96,7 @@ def _unwrapped(hint: Any) -> tuple[Any, list[Any]]:
 
 def _field(name: str, hint: Any, default: Callable[[], Any] | None) -> Field:
     kind, marks = _unwrapped(hint)
-    field = Field(name, is_secret=_has_secret(hint))
+    field = Field(name, is_secret=is_marked(hint))
     for mark in marks:
         cls = typing.get_origin(mark) or (mark if isinstance(mark, type) else type(mark))
         if cls in (UntrackedValue, EphemeralValue):
@@ -114,13 +114,6 @@ def _field(name: str, hint: Any, default: Callable[[], Any] | None) -> Field:
         field.is_pure = field.reducer in _PURE
         _know_messages(field)
     return field
-
-
-def _has_secret(hint: Any) -> bool:
-    """A mark anywhere in the type, as in `Annotated[str, Secret] | None`, covers the field."""
-    if hint is Secret or isinstance(hint, Secret):
-        return True
-    return any(map(_has_secret, typing.get_args(hint)))
 
 
 def _are_alike(default: Any, empty: Any) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from typing import Any
 
-from stepwell.journal.records import MASK
 from stepwell.server.orders import Order
 from stepwell.server.views import View, place
 
@@ -28,9 +27,6 @@ async def named_events(
             if event["event"] == "on_chain_stream" and not event["parent_ids"]:
                 for named in namer.name(event["data"]["chunk"]):
                     yield named
-            if view.secrets and not event["parent_ids"] and "input" in event["data"]:
-                # LangChain adds this one itself, so the engine has not masked it.
-                event = {**event, "data": {**event["data"], "input": MASK}}
             yield "events", event
 
 
