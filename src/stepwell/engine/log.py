@@ -106,7 +106,7 @@ class Log:
     def finished(self, task: Task) -> None:
         assert task.outcome is not None
         result = stored.result(self.run.plan, task.index, task.outcome, self.tree)
-        self.note(Finished(FORMAT, result))
+        self.note(Finished(FORMAT, result, time.time_ns() // 1000))
         task.is_saved = True
 
     def result(self, task: Task) -> Result:

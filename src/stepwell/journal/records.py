@@ -127,6 +127,7 @@ class Checkpoint(_Record):
 
 class Finished(_Record):
     result: Result
+    at: int = 0
 
 
 class Failed(_Record):
