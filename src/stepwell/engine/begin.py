@@ -27,7 +27,16 @@ from stepwell.errors import (
 )
 from stepwell.journal.codec import THAWERS
 from stepwell.journal.reader import Head
-from stepwell.journal.records import FORMAT, Answered, Asked, Finished, Steered, seq_of, task_id
+from stepwell.journal.records import (
+    FORMAT,
+    Answered,
+    Asked,
+    Booked,
+    Finished,
+    Steered,
+    seq_of,
+    task_id,
+)
 from stepwell.journal.tracker import Tracker
 from stepwell.journal.writes import pack
 from stepwell.types import Command, Send
@@ -140,6 +149,10 @@ def _as_it_began(run: Run, head: Head) -> Head:
     if head.checkpoint.next[:1] == [START]:
         results = [note.result for note in head.notes if isinstance(note, Finished)] + head.results
         notes = [Finished(FORMAT, replace(result, routes=None)) for result in results[:1]]
+    # What a subgraph entered in the books before the checkpoint that it is replayed from stands.
+    pin = max(map(seq_of, run.pinned.values()), default=0)
+    earlier = (note for note, seq in zip(head.notes, head.note_seqs, strict=False) if seq < pin)
+    notes += [note for note in earlier if isinstance(note, Booked)]
     return replace(head, notes=notes, end=seq_of(head.checkpoint.id))
 
 

@@ -7,14 +7,16 @@ pays nothing for this.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stepwell.engine.task import Destination, Outcome, Task, in_write_order
 
 if TYPE_CHECKING:
+    from stepwell.effects import Effect
     from stepwell.engine.run import Run
     from stepwell.engine.scope import Scope
+    from stepwell.journal.reader import Head
 
 
 class Control:
@@ -24,6 +26,10 @@ class Control:
     """When a task fails, those beside it that have begun are not cancelled."""
     rank = 0
     """Controls are shown a loaded thread in this order, since one may need another's work."""
+
+    def branching(self, run: Run, head: Head) -> Iterable[Effect]:
+        """The run will leave the thread at this earlier checkpoint. Every keeper is told."""
+        return ()
 
     def loaded(self, run: Run) -> None:
         """The thread has been read, with its pending tasks if the run goes on with them."""

@@ -104,9 +104,7 @@ def _superstep(run: Run, log: Log, updates: list[StateUpdate]) -> Machine[None]:
         if task.name != END:
             yield from perform(run, task, is_alone=True)
     if ends_step:
-        done = [task for task in frontier.tasks if task.is_done]
-        frontier.advance(in_write_order([*done, *edits]))
-        record.routes = _routes_taken([*done, *edits])
+        record.routes = _end_step(run, edits)
     elif pending:
         _stand_in(run, updates, edits)
         record.nodes, record.routes = (last.nodes, last.routes) if last else ([], {})
@@ -118,6 +116,14 @@ def _superstep(run: Run, log: Log, updates: list[StateUpdate]) -> Machine[None]:
         record.routes = _routes_taken(edits)
     _let_edit_win(run, edits)
     _commit(run, log, record)
+
+
+def _end_step(run: Run, edits: list[Task]) -> dict[str, list[str]]:
+    for control in run.controls:
+        control.step_finished(run, edits)
+    done = [task for task in run.frontier.tasks if task.is_done]
+    run.frontier.advance(in_write_order([*done, *edits]))
+    return _routes_taken([*done, *edits])
 
 
 def _routes_taken(tasks: Sequence[Task]) -> dict[str, list[str]]:

@@ -11,6 +11,7 @@ from stepwell.checkpoint.heads import Recent
 from stepwell.checkpoint.session import Session
 from stepwell.effects import Machine
 from stepwell.engine import begin
+from stepwell.engine.control import KEEPERS
 from stepwell.engine.log import Log
 from stepwell.engine.run import Run
 from stepwell.engine.state import State, pick, with_finished
@@ -153,7 +154,11 @@ def claim(run: Run, at: Address) -> Machine[Head | None]:
             "Read it again, and decide on what it holds now."
         )
     if at != Address(at.thread_id):
-        return (yield saver.io(partial(saver.load, at)))  # type: ignore[no-any-return]
+        head: Head | None = yield saver.io(partial(saver.load, at))
+        if head is not None and not head.is_latest and not at.ns:
+            for keeper in set(KEEPERS.values()):
+                yield from keeper.branching(run, head)
+        return head
     if recent is not None and recent.tracker is not None and recent.user is run.plan.fields:
         run.state, recent.tracker = State(run.plan, recent.tracker), None
     return latest
