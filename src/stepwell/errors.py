@@ -128,6 +128,10 @@ class InterruptTimeoutError(TimeoutError):
     """Raised by `interrupt(timeout=...)`, inside the node, if it has no answer or default."""
 
 
+class UndoneError(ValueError):
+    """A replay or a fork would build on work that has been undone since."""
+
+
 class VersionError(ValueError):
     """A thread cannot be brought to this version of its graph."""
 

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from stepwell.errors import ConcurrencyError, InvalidUpdateError, UnknownInterruptError
+from stepwell.errors import ConcurrencyError, InvalidUpdateError, UndoneError, UnknownInterruptError
 from stepwell.types import Command, RetryPolicy, Send
-from tests.engine.support import asks, says, wired
+from tests.engine.support import asks, past, says, wired
 
 QUICK = RetryPolicy(initial_interval=0, jitter=False, retry_on=ConnectionError)
 
@@ -182,3 +182,149 @@ def test_a_task_has_one_key_through_retries_crashes_and_edits(call, reopen):
     app.invoke({}, "t")
     app.invoke({}, "other")
     assert len(set(keys)) == 3
+
+
+def before(app, name, config="t"):
+    return next(state for state in past(app, config) if state.next == (name,))
+
+
+BRANCHES = {
+    "replay": lambda call, app, at: call(app, "invoke", None, at),
+    "answer": lambda call, app, at: call(app, "invoke", Command(resume=2), at),
+    "edit": lambda call, app, at: call(app, "update_state", at, {"x": 1}),
+    "input": lambda call, app, at: call(app, "invoke", {}, at),
+    "cancel": lambda call, app, at: call(app, "cancel", at),
+}
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("way", BRANCHES)
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_no_branch_builds_on_work_that_was_undone(call, reopen, way, is_inside, durability):
+    undone = []
+    pay = wired(">i", i=undoable("a", undone)).compile() if is_inside else undoable("a", undone)
+    graph = wired(">a a>b b>c", a=pay, b=asks("b"), c=fails)
+    app = graph.compile(reopen())
+    for _ in range(2):
+        app.invoke({}, "t", durability=durability)
+        with pytest.raises(ValueError, match="out of stock"):
+            app.invoke(Command(resume=1), "t", durability=durability)
+    app, history = graph.compile(reopen()), past(app)
+    holding = [state for state in history if state.next not in ((), ("__start__",), ("a",))]
+    assert len(holding) >= 2
+    for state in holding:
+        with pytest.raises(UndoneError, match=r"before 'a(/i)?' ran"):
+            BRANCHES[way](call, app, state.config)
+    assert (len(undone), past(app), app.get_status("t")) == (2, history, "failed")
+
+
+def test_a_replay_from_before_the_work_does_it_and_undoes_it_afresh(call, reopen):
+    undone = []
+    app = wired(">a a>b", a=undoable("a", undone), b=fails).compile(reopen())
+    with pytest.raises(ValueError, match="out of stock"):
+        app.invoke({}, "t")
+    with pytest.raises(ValueError, match="out of stock"):
+        call(app, "invoke", None, before(app, "a").config)
+    assert undone == [("a", ["a"])] * 2
+
+
+def test_a_new_answer_does_not_repeat_undone_work_under_its_old_key(call, reopen):
+    undone = []
+    app = wired(">a a>b", a=(asks("a"), {"undo": undone.append}), b=fails).compile(reopen())
+    app.invoke({}, "t")
+    with pytest.raises(ValueError, match="out of stock"):
+        app.invoke(Command(resume=1), "t")
+    with pytest.raises(UndoneError):
+        call(app, "invoke", Command(resume=2), before(app, "a").config)
+    assert len(undone) == 1
+
+
+def test_work_that_two_branches_share_is_undone_once(call, reopen):
+    undone = []
+    app = wired(">a a>b b>c", a=undoable("a", undone), c=asks("c")).compile(reopen())
+    app.invoke({}, "t")
+    first = app.get_state("t").config
+    call(app, "invoke", None, before(app, "b").config)
+    call(app, "cancel", "t")
+    with pytest.raises(UndoneError):
+        call(app, "cancel", first)
+    assert len(undone) == 1
+
+
+@pytest.mark.parametrize("is_undone", [False, True])
+def test_a_replay_inside_a_subgraph_knows_the_work_before_it(call, reopen, is_undone):
+    undone = []
+    inner = wired(">i i>j j>k", i=undoable("i", undone), j=asks("j"), k=undoable("k", undone))
+    app = wired(">a a>b", a=inner.compile(), b=asks("b")).compile(reopen())
+    app.invoke({}, "t")
+    inside = app.get_state("t", subgraphs=True).tasks[0].state.config
+    app.invoke(Command(resume=1), "t")
+    if is_undone:
+        app.cancel("t")
+        with pytest.raises(UndoneError, match="before 'a/i' ran"):
+            call(app, "invoke", None, inside)
+    else:
+        call(app, "invoke", None, inside)
+        app.cancel("t")
+    assert [name for name, _ in undone] == ["k"] * is_undone + ["i"]
+
+
+def stuck(reopen, undone, trouble):
+    nodes = {"a": undoable("a", undone), "b": undoable("b", undone, trouble), "c": fails}
+    graph = wired(">p", p=wired(">a a>b b>c", **nodes).compile())
+    with pytest.raises((ValueError, Died)):
+        graph.compile(reopen()).invoke({}, "t")
+    return graph.compile(reopen())
+
+
+@pytest.mark.parametrize("trouble", [[Died()], [ConnectionError()] * 3])
+def test_nothing_leads_away_from_undoing_that_has_not_finished(call, reopen, trouble):
+    app = stuck(reopen, undone := [], [*trouble])
+    with pytest.raises(ConcurrencyError, match="not finished undoing"):
+        call(app, "invoke", None, before(app, "p").config)
+    with pytest.raises(ConcurrencyError, match="not finished undoing"):
+        call(app, "update_state", "t", {}, as_node="p")
+    call(app, "update_state", "t", {"x": 1})
+    with pytest.raises(ValueError, match="out of stock"):
+        call(app, "invoke", Command(goto="undo p/a"), "t")
+    assert [name for name, _ in undone] == ["b", "a"]
+
+
+def test_a_person_can_do_one_undo_by_hand(call, reopen):
+    app = stuck(reopen, undone := [], [ConnectionError()] * 3)
+    call(app, "update_state", "t", {"log": ["by hand"]}, as_node="undo p/b")
+    with pytest.raises(ValueError, match="out of stock"):
+        call(app, "invoke", None, "t")
+    assert [name for name, _ in undone] == ["a"]
+    assert (app.get_state("t").values["log"], app.get_status("t")) == (
+        ["by hand", "undo a"],
+        "failed",
+    )
+
+
+@pytest.mark.parametrize("way", ["edit", "goto"])
+def test_an_undone_thread_that_is_sent_on_runs_as_any_other(call, reopen, way):
+    undone = []
+    graph = wired(">a a>b b>c", a=undoable("a", undone), b=undoable("b", undone), c=asks("c"))
+    app = graph.compile(reopen())
+    app.invoke({}, "t")
+    app.cancel("t")
+    if way == "edit":
+        call(app, "update_state", "t", {}, as_node="a")
+    call(app, "invoke", None if way == "edit" else Command(goto="b"), "t")
+    assert app.get_state("t").next == ("c",)
+    call(graph.compile(reopen()), "cancel", "t")
+    assert [name for name, _ in undone] == ["b", "a", "b"]
+
+
+def test_copies_of_a_thread_undo_under_one_key(reopen):
+    keys = []
+    undo = {"undo": lambda state, runtime: keys.append(runtime.idempotency_key)}
+    app = wired(">a a>b b>c", a=(says("a"), undo), b=(says("b"), undo), c=asks("c")).compile(
+        reopen()
+    )
+    app.invoke({}, "t")
+    app.checkpointer.copy_thread("t", "copy")
+    app.cancel("t")
+    app.cancel("copy")
+    assert keys[:2] == keys[2:] and len(set(keys)) == 2

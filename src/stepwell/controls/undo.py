@@ -3,11 +3,14 @@
 When a node that has an undo function returns, at any depth, that is entered in the books of the
 top-level run. Undoing is then ordinary steps of that run, one for each entry, newest first. So it
 is retried, recorded and resumed as any other work is.
+
+The books belong to one branch of a thread, but an undo acts on the world. So no new branch may
+start from a checkpoint with an entry that some branch has begun to undo.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
@@ -15,11 +18,13 @@ from typing import Any
 
 from msgspec import convert, to_builtins
 
+from stepwell.effects import Machine
 from stepwell.engine import stored
 from stepwell.engine.control import KEEPERS, Control, divert, engage
-from stepwell.engine.discovery import graphs_in
+from stepwell.engine.discovery import family_of, graphs_in
 from stepwell.engine.draft import new_draft
 from stepwell.engine.plan import Node, Plan
+from stepwell.engine.questions import derived_id
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import unwrap
@@ -30,9 +35,11 @@ from stepwell.errors import (
     GraphRecursionError,
     InvalidRouteError,
     StorageError,
+    UndoneError,
     is_invalid_resume,
 )
 from stepwell.journal.codec import Refused, freeze, thaw
+from stepwell.journal.reader import Head
 from stepwell.journal.records import ENDING, UNDO, Failed
 from stepwell.journal.structure import clone, same
 from stepwell.types import RetryPolicy, Send
@@ -42,12 +49,22 @@ DEFAULT_RETRIES = (RetryPolicy(max_attempts=5, initial_interval=0.1, retry_on=Ex
 _id = itemgetter("id")
 _NOT_FOR_GOOD = (GraphBubbleUp, GraphRecursionError, StorageError, ConcurrencyError)
 """After these the run is meant to be resumed."""
+_UNFINISHED = (
+    "This thread has not finished undoing its last run. Resume it with invoke(None, config), or "
+    "give up the rest with cancel(config, undo=False)."
+)
 
 
 class _Undo(Control):
     awaits_siblings = True
 
     def attempt_started(self, scope: Scope) -> None:
+        run, task = scope.run, scope.task
+        if task.is_applied and _is_undoing(books := run.state.books) and run.log and run.log.head:
+            # It is an edit. Made as any other node, it would jump away from what is left to undo.
+            allowed = _name(books[UNDO][-1]), *run.log.head.checkpoint.nodes
+            if task.name not in allowed:
+                raise ConcurrencyError(_UNFINISHED)
         # An undo that a later process could not find must be known before the node has any effect.
         if scope.node.undo is not None and (root := scope.run.root).log is not None:
             _undo_at(root.plan, _path(scope))
@@ -62,16 +79,37 @@ class _Undo(Control):
             _enter(scope, undo, Outcome.of([]))
 
     def loaded(self, run: Run) -> None:
-        if run.state.books.get(ENDING):
+        if _is_undoing(run.state.books):
             _add_nodes(run)
+        elif run.frontier.tasks and run.state.books.get(ENDING):
+            # It was undone, and a person has since given it more to do.
+            run.book(ENDING, [])
+
+    def branching(self, run: Run, head: Head) -> Machine[None]:
+        entries = stored.books(head).get(UNDO, [])
+        if entries or any(self in plan.controls for plan in family_of(run.plan)):
+            saver, log = run.settings.saver, run.log
+            assert saver is not None and log is not None
+            newest_first = saver.reader(log.session.thread_id).history()
+            undone = yield saver.io(partial(_undone_since, head, newest_first))
+            engage(run, _Branch([entry for entry in entries if entry["id"] in undone]))
+
+    def started(self, run: Run) -> None:
+        """A `Command(goto=...)` may have changed the tasks since they were loaded."""
+        self.loaded(run)
+        books = run.state.books
+        if _is_undoing(books) and [t.name for t in run.frontier.tasks] != [_name(books[UNDO][-1])]:
+            divert(run, partial(_next, run), "undoing goes on")
+
+    def step_starting(self, run: Run, tasks: Sequence[Task]) -> None:
+        if _is_undoing(books := run.state.books):
+            # An undo's key follows the work that it undoes, into a copy of the thread too.
+            tasks[0].id = derived_id(f"undo {books[UNDO][-1]['id']}")
 
     def new_input(self, run: Run, given: Any) -> None:
         books, head = run.state.books, run.log and run.log.head
-        if books.get(ENDING) and books.get(UNDO):
-            raise ConcurrencyError(
-                "This thread has not finished undoing its last run. Resume it with invoke(None, "
-                "config), or give up the rest with cancel(config, undo=False)."
-            )
+        if _is_undoing(books):
+            raise ConcurrencyError(_UNFINISHED)
         if run.parent is None and (books.get(ENDING) or not (head and head.checkpoint.next)):
             books.update({key: [] for key in (UNDO, ENDING) if key in books})
 
@@ -102,7 +140,7 @@ class _Undo(Control):
 
     def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
         books = run.state.books
-        if run.parent is None and books.get(ENDING) and (outcome := tasks[0].outcome):
+        if _is_undoing(books) and (outcome := tasks[0].outcome):
             books[UNDO] = books[UNDO][:-1]
             outcome.goto = _next(run)
 
@@ -114,6 +152,45 @@ class _Undo(Control):
 
 
 UNDOING = KEEPERS[UNDO] = KEEPERS[ENDING] = _Undo()
+
+
+def _is_undoing(books: Mapping[str, Any]) -> bool:
+    return bool(books.get(ENDING) and books.get(UNDO))
+
+
+def _undone_since(start: Head, newest_first: Iterator[Head]) -> set[str]:
+    """The ids of the entries that any branch has begun to undo."""
+    undone: set[str] = set()
+    for head in newest_first:
+        books = stored.books(head)
+        if head.is_latest and _is_undoing(books):
+            raise ConcurrencyError(_UNFINISHED)
+        undone.update(books[ENDING]["undoes"] if books.get(ENDING) else ())
+        if head.checkpoint.id == start.checkpoint.id:
+            break
+    return undone
+
+
+class _Branch(Control):
+    """Refuses a branch that would keep undone work, or repeat it under the same key."""
+
+    rank = -4
+
+    def __init__(self, undone: list[dict[str, Any]]) -> None:
+        self.undone = undone
+        """Of the entries made by the end of the step that the branch starts in."""
+
+    def loaded(self, run: Run) -> None:
+        held = set(map(_id, run.state.books.get(UNDO, ())))
+        keeps_keys = not run.pinned and any(task.id for task in run.frontier.tasks)
+        for entry in self.undone:
+            if keeps_keys or entry["id"] in held:
+                name = "/".join(entry["path"])
+                raise UndoneError(
+                    f"The work of {name!r} has been undone, so nothing can go on from this "
+                    f"checkpoint. Replay one from before {name!r} ran with invoke(None, config), "
+                    "or give the thread new input."
+                )
 
 
 def _enter(scope: Scope, undo: Node, outcome: Outcome) -> None:
@@ -158,7 +235,7 @@ class Cancel(Control):
 
     def loaded(self, run: Run) -> None:
         books = run.state.books
-        if not run.frontier.tasks:
+        if not run.frontier.tasks and not _is_undoing(books):
             # It has ended already, and stays as it ended.
             run.done_as = (books.get(ENDING) or {"status": "completed"})["status"]
             run.controls = tuple(control for control in run.controls if control is not UNDOING)
@@ -172,7 +249,8 @@ class Cancel(Control):
 
 
 def _begin(run: Run, ending: dict[str, Any], why: str) -> None:
-    run.state.books[ENDING] = ending
+    books = run.state.books
+    books[ENDING] = {**ending, "undoes": [*map(_id, books.get(UNDO, ()))]}
     _add_nodes(run)
     divert(run, partial(_next, run), why)
 
