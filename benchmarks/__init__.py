@@ -1,0 +1,1 @@
+"""Measurements of Stepwell. `python -m benchmarks` runs the wide suite."""
