@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic
+
+from typing_extensions import TypeVar
 
 from stepwell.current import current
 
 if TYPE_CHECKING:
     from stepwell.store.base import BaseStore
 
-ContextT = TypeVar("ContextT")
+ContextT = TypeVar("ContextT", default=Any)
 
 
 def _ignore(*_: Any) -> None:
