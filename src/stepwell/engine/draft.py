@@ -12,16 +12,23 @@ from stepwell.engine.plan import ROOT, Plan, Shape
 from stepwell.engine.task import NOTHING
 from stepwell.journal.codec import ATOMS
 from stepwell.journal.structure import attributes, clone, same
+from stepwell.journal.watch import Seen, throughout
 
 
 def new_draft(
-    plan: Plan, shape: Shape, values: dict[str, Any], remaining: int, private: bool
+    plan: Plan,
+    shape: Shape,
+    values: dict[str, Any],
+    remaining: int,
+    private: bool,
+    is_stored: bool = False,
 ) -> Draft:
+    """With `private` it has copies of the values. Those of a state that `is_stored` are trees."""
     if shape.is_everything and not private:
         made = Draft(shape, values, values.copy())
     else:
         made = Draft(shape, values)
-        made.select(plan, remaining, private)
+        made.select(plan, remaining, private, is_stored)
     if plan.reducers:
         made.sizes = sizes = {}
         for name in plan.reducers:
@@ -54,8 +61,10 @@ class Draft(Struct, eq=False):
     """The lengths of the lists that have reducers."""
     is_sent: bool = False
     """The view is a `Send`'s own input, so edits to it are not the state's."""
+    seen: Mapping[str, Seen] = NOTHING
+    """Tells that a copy has not been edited, far sooner than comparing does."""
 
-    def select(self, plan: Plan, remaining: int, private: bool) -> None:
+    def select(self, plan: Plan, remaining: int, private: bool, is_stored: bool) -> None:
         shape, values = self.shape, self.given
         given = {name: values[name] for name in shape.names if name in values}
         if shape.hidden and shape.build is None:
@@ -69,6 +78,8 @@ class Draft(Struct, eq=False):
                 and name not in shape.hidden
             }
             given.update({name: clone(value) for name, value in self.originals.items()})
+            if is_stored and shape.build is None:
+                self.seen = {name: throughout(given[name]) for name in self.originals}
         for name, compute in shape.managed.items():
             given[name] = compute(remaining)
         self.given = given
@@ -116,8 +127,12 @@ class Draft(Struct, eq=False):
 
     def edited(self) -> dict[str, Any]:
         """The copies that were edited inside."""
-        given = self.given
-        return {n: given[n] for n, old in self.originals.items() if not same(given[n], old)}
+        given, seen = self.given, self.seen
+        return {
+            name: given[name]
+            for name, old in self.originals.items()
+            if not ((name in seen and seen[name].is_intact()) or same(given[name], old))
+        }
 
 
 def _rebound(given: dict[str, Any], view: dict[str, Any]) -> dict[str, Any]:

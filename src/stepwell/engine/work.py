@@ -174,7 +174,12 @@ def _argument(scope: Scope) -> Any:
         else:
             state.is_exposed = True
     draft = scope.draft = new_draft(
-        run.plan, node.shape, state.values, run.stop - run.step, is_private
+        run.plan,
+        node.shape,
+        state.values,
+        run.stop - run.step,
+        is_private,
+        state.tracker is not None,
     )
     return draft.view
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import uuid
+import os
 from collections.abc import Sequence
-from operator import attrgetter, itemgetter
+from itertools import compress
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import (
@@ -24,9 +24,6 @@ from stepwell.journal.structure import same
 __all__ = ["REMOVE_ALL_MESSAGES", "AnyMessage", "MessagesState", "add_messages"]
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
-
-# Reading a model's dict is twice as quick as reading its attribute.
-_fields, _id = attrgetter("__dict__"), itemgetter("id")
 
 
 def add_messages(
@@ -52,22 +49,23 @@ def add_messages(
 
 
 def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
-    new_ids = {message.id for message in new if message.type != "remove"}
-    if len(new_ids) == len(new) and type(left) is list and _has_none_of(left, new_ids):
-        return left + new
+    ids, new_ids = _ids(left), {message.id for message in new if message.type != "remove"}
+    if ids is not None and len(new_ids) == len(new) and {None, *new_ids}.isdisjoint(ids):
+        return left + new  # type: ignore[no-any-return]
     for index in reversed(range(len(new))):
         if isinstance(new[index], RemoveMessage) and new[index].id == REMOVE_ALL_MESSAGES:
             return new[index + 1 :]
-    # The state's own messages must not be edited, not even to give them an id.
-    left = as_messages(
-        [m.model_copy() if getattr(m, "id", "") is None else m for m in _listed(left)]
-    )
-    ids = [message.id for message in left]
+    if ids is None or None in ids or not all(map(_is_final, {*map(type, left)})):
+        # The state's own messages must not be edited, not even to give them an id.
+        own = [m.model_copy() if getattr(m, "id", "") is None else m for m in _listed(left)]
+        left = as_messages(own)
+        ids = [message.id for message in left]
     merged, places, removed = list(left), dict(zip(ids, range(len(ids)), strict=True)), set()
     for message in new:
         if not isinstance(message, RemoveMessage):
             removed.discard(message.id)
-            place = places.setdefault(message.id, len(merged))
+            if (place := places.setdefault(message.id, len(merged))) == len(merged):
+                ids.append(message.id)
             merged[place : place + 1] = [message]
         elif message.id in places:
             removed.add(message.id)
@@ -75,15 +73,21 @@ def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
             raise ValueError(
                 f"Attempting to delete a message with an ID that doesn't exist ({message.id!r})"
             )
-    return [message for message in merged if message.id not in removed] if removed else merged
+    return [*compress(merged, [one not in removed for one in ids])] if removed else merged
 
 
-def _has_none_of(left: list[Any], ids: set[Any]) -> bool:
-    """Say whether `left` is all messages that have ids, and none of these."""
+def _ids(messages: Any) -> list[Any] | None:
+    """None unless it is a list of messages."""
     try:
-        return (ids | {None}).isdisjoint(map(_id, map(_fields, left)))
-    except (AttributeError, KeyError):
-        return False
+        return [message.id for message in messages] if type(messages) is list else None
+    except AttributeError:
+        return None
+
+
+def _new_id() -> str:
+    """A random UUID, made in a third of the time that `uuid` takes."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
 
 
 def _is_final(cls: type) -> bool:
@@ -102,7 +106,7 @@ def as_messages(given: Any) -> list[BaseMessage]:
         if not _is_final(type(one)):
             one = message_chunk_to_message(convert_to_messages([one])[0])
         if one.id is None:
-            one.id = str(uuid.uuid4())
+            one.id = _new_id()
         messages.append(one)
     return messages
 

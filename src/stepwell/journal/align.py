@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 from msgspec.json import encode
@@ -17,6 +18,8 @@ _RUN = 8
 """How many small items must match before a match is taken to be more than chance."""
 _HEAVY_BYTES = 32
 _SEARCHES = 256
+_STRIDE = 16
+_NESTED = (dict, list)
 
 
 def hunks(old: list[Any], new: list[Any]) -> Iterator[tuple[int, int, int, int]]:
@@ -27,12 +30,14 @@ def hunks(old: list[Any], new: list[Any]) -> Iterator[tuple[int, int, int, int]]
     a, b, heavy = _spell(old, new)
     in_a, in_b = set(a), set(b)
     i = j = from_i = from_j = 0
-    searches = _SEARCHES
-    while i < len(a) and j < len(b):
+    searches, is_related = _SEARCHES, not in_a.isdisjoint(in_b)
+    while is_related and i < len(a) and j < len(b):
         if a[i] == b[j] and ((i, j) == (from_i, from_j) or _is_anchor(a, i, b, j, heavy)):
             if (i, j) != (from_i, from_j):
                 yield from_i, i, from_j, j
-            from_i, from_j = i, j = i + 1, j + 1
+            ahead = b[j : j + _STRIDE]
+            run = len(ahead) if a.startswith(ahead, i) else 1
+            from_i, from_j = i, j = i + run, j + run
             continue
         removed = inserted = -1
         if searches and not _is_anchor(a, i + 1, b, j + 1, heavy):
@@ -52,14 +57,12 @@ def hunks(old: list[Any], new: list[Any]) -> Iterator[tuple[int, int, int, int]]
 def _spell(old: list[Any], new: list[Any]) -> tuple[str, str, set[str]]:
     """Write each list as a string with a letter for each distinct item, to search at C speed."""
     shared = set(map(id, old)).intersection(map(id, new))
-    letters: dict[int | bytes, str] = {}
-
-    def letter(item: Any) -> str:
-        is_known = type(item) in (dict, list) and id(item) in shared
-        key = id(item) if is_known else encode(item)
-        return letters.get(key) or letters.setdefault(key, chr(len(letters)))
-
-    a, b = "".join(map(letter, old)), "".join(map(letter, new))
+    spelled = [
+        [id(one) if id(one) in shared and type(one) in _NESTED else encode(one) for one in items]
+        for items in (old, new)
+    ]
+    letters = dict(zip({*spelled[0], *spelled[1]}, map(chr, count()), strict=False))
+    a, b = ("".join(map(letters.__getitem__, keys)) for keys in spelled)
     return a, b, {v for k, v in letters.items() if isinstance(k, int) or len(k) > _HEAVY_BYTES}
 
 

@@ -20,12 +20,13 @@ from msgspec.json import encode
 
 from stepwell.journal.align import hunks
 from stepwell.journal.codec import Tree
-from stepwell.journal.identity import shared_end, shared_start
+from stepwell.journal.identity import shared_end, shared_start, slid_by
 
 Change: TypeAlias = list[Any]
 
 SHORT_TEXT = 64
 _MAX_PATH = 32
+_FEW, _SMALL_BYTES = 8, 1000
 _ABSENT: Any = object()
 
 
@@ -68,8 +69,11 @@ def _diff_dict(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bo
         return False
     keys = [*new]
     if keys[: len(old)] == [*old]:
-        for key in compress(keys, map(is_not, old.values(), new.values())):
-            diff_at([*path, key], old[key], new[key], changes)
+        others = [*compress(keys, map(is_not, old.values(), new.values()))]
+        for key in others:
+            # Many new objects are more likely a copy than that many changes.
+            if len(others) <= _FEW or not equal(old[key], new[key]):
+                diff_at([*path, key], old[key], new[key], changes)
         changes += [["set", [*path, key], new[key]] for key in keys[len(old) :]]
         return True
     if not (staying := _in_order(old, new)):
@@ -127,12 +131,17 @@ def _diff_list(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bo
         if start < len(new):
             changes.append(["append", path, new[start:]])
         return True
+    if cut := slid_by(old, new, start):
+        added = new[len(old) - cut :]
+        changes.append(["splice", path, start, start + cut, []])
+        changes += [["append", path, added]] if added else ()
+        return True
     end = shared_end(old, new, start)
     middles = old[start : len(old) - end], new[start : len(new) - end]
     for old_start, old_stop, new_start, new_stop in hunks(*middles):
         gone = old[start + old_start : start + old_stop]
         items, at = new[start + new_start : start + new_stop], start + new_start
-        if len(gone) == len(items) and all(map(_is_large, items)):
+        if len(gone) == len(items) and _are_edits(path, gone, items):
             for offset, item in enumerate(items):
                 diff_at([*path, at + offset], gone[offset], item, changes)
         elif len(gone) == len(old):
@@ -140,6 +149,17 @@ def _diff_list(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bo
         else:
             changes.append(["splice", path, at, at + len(gone), items])
     return True
+
+
+def _are_edits(path: list[Any], old: list[Tree], new: list[Tree]) -> bool:
+    """Say whether items are better stored as changes to those whose places they take."""
+    if not all(map(_is_large, new)):
+        return False
+    if len(new) <= _FEW or max(map(len, map(encode, new))) > _SMALL_BYTES:
+        return True
+    middle, sample = len(new) // 2, list[Change]()
+    diff_at([*path, middle], old[middle], new[middle], sample)
+    return 2 * len(encode(sample)) < len(encode(new[middle]))
 
 
 def _is_large(tree: Tree) -> bool:

@@ -147,8 +147,14 @@ def _model(cls: Any) -> _Forms:
 
     def fill(value: Any, depth: int, tree: dict[str, Any]) -> None:
         given = value.__pydantic_fields_set__
-        for name, item in vars(value).items():
-            if name in given or not (name in derived or _is_default(item, implied, name)):
+        for name, item in value.__dict__.items():
+            if name in given:
+                tree[name] = item if type(item) is str and item.isascii() else freeze(item, depth)
+            elif name in implied:
+                default = implied[name]
+                if item is not default and (type(item) is not type(default) or item != default):
+                    tree[name] = freeze(item, depth)
+            elif name not in derived:
                 tree[name] = freeze(item, depth)
         if len(given) != len(tree) - 1 or not given <= tree.keys():
             tree["$set"] = sorted(given)
@@ -160,10 +166,6 @@ def _model(cls: Any) -> _Forms:
             tree["$args"] = args
 
     return fill, _model_builder(cls)
-
-
-def _is_default(item: Any, defaults: dict[str, Any], name: str) -> bool:
-    return name in defaults and type(item) is type(defaults[name]) and item == defaults[name]
 
 
 def _constant_defaults(cls: Any) -> dict[str, Any]:
@@ -184,35 +186,36 @@ def _model_builder(cls: Any) -> Thawer:
     )
     defaults = _constant_defaults(cls)
     optional = {n: field for n, field in cls.model_fields.items() if not field.is_required()}
-    required = frozenset(cls.model_fields.keys() - optional.keys())
-    template = {name: defaults.get(name) for name in cls.model_fields}
-    fresh = [
-        (name, _default_maker(field))
-        for name, field in optional.items()
-        if name not in defaults or type(defaults[name]) not in ATOMS
-    ]
     allows_extra = cls.model_config.get("extra") == "allow"
 
+    @functools.lru_cache(maxsize=64)
+    def layout(keys: tuple[str, ...]) -> tuple[dict[str, Any], list[Any], set[str], list[str]]:
+        """For trees with these keys: the fields in order, how to make those that are left out,
+        the keys that are fields, and the keys that are not."""
+        start = {n: defaults.get(n) for n in cls.model_fields if n in optional or n in keys}
+        makers = [
+            (name, _default_maker(field))
+            for name, field in optional.items()
+            if name not in keys and (name not in defaults or type(defaults[name]) not in ATOMS)
+        ]
+        return start, makers, set(keys) - _NOT_FIELDS, [*_NOT_FIELDS.intersection(keys) - {"$"}]
+
     def rebuild(tree: dict[str, Any]) -> Any:
-        fields, private = template.copy(), None
+        start, makers, given, others = layout((*tree,))
+        value, fields, private = _new(cls), start | tree, None
         extra: Any = {} if allows_extra else None
-        for name, make in fresh:
-            if name not in tree:
-                fields[name] = make()
-        for name, item in tree.items():
-            if name in _NOT_FIELDS:
-                if name == "$extra":
-                    extra = thaw(item)
-                elif name == "$private":
-                    private = thaw(item)
-            else:
-                fields[name] = item if type(item) in ATOMS else thaw(item)
-        for name in required:
-            if name not in tree:
-                del fields[name]
-        value = _new(cls)
+        del fields["$"]
+        for name, make in makers:
+            fields[name] = make()
+        for name in given:
+            if type(fields[name]) not in ATOMS:
+                fields[name] = thaw(fields[name])
+        if others:
+            kept = dict(zip(others, map(thaw, map(fields.pop, others)), strict=True))
+            given, private = kept.get("$set", given), kept.get("$private")
+            extra = kept.get("$extra", extra)
         set_fields(value, fields)
-        set_given(value, set(tree["$set"]) if "$set" in tree else set(tree) - _NOT_FIELDS)
+        set_given(value, {*given})
         set_extra(value, extra)
         set_private(value, private)
         return value

@@ -8,8 +8,7 @@ mutable with it. A value for which that cannot be done is refused.
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -80,6 +79,9 @@ def is_text(text: str) -> bool:
 
 def is_plain(mapping: dict[Any, Any]) -> bool:
     """Say whether JSON can hold the keys of `mapping` without one looking like a tag."""
+    if len(mapping) > _BULK:
+        is_all_text = {*map(type, mapping)} == {str} and is_text("".join(mapping))
+        return is_all_text and "$" not in mapping
     for key in mapping:
         if type(key) is not str or not (key.isascii() or is_text(key)):
             return False
@@ -99,11 +101,15 @@ def freeze(value: Any, depth: int = 0) -> Tree:
     elif depth > MAX_DEPTH:
         raise too_deep()
     elif kind is list:
-        return [freeze(item, depth + 1) for item in value] if value else []
+        items = []
+        for item in value:
+            items.append(item if type(item) is str and item.isascii() else freeze(item, depth + 1))
+        return items
     elif kind is dict and is_plain(value):
-        tree = {}
+        tree = value.copy()
         for key, item in value.items():
-            tree[key] = freeze(item, depth + 1)
+            if type(item) is not str or not item.isascii():
+                tree[key] = freeze(item, depth + 1)
         return tree
     return (FREEZERS.get(kind) or _find_freezer(kind))(value, depth + 1)
 
@@ -128,24 +134,33 @@ def thaw(tree: Tree) -> Any:
         return value
     if kind is not list:
         return tree
-    if len(tree) < _BULK:
-        return [item if type(item) in ATOMS else thaw(item) for item in tree]
-    if ATOMS.issuperset(map(type, tree)):
-        return tree.copy()
+    if len(tree) >= _BULK:
+        return _thaw_many(tree)
+    items = []
+    for item in tree:
+        items.append(item if type(item) in ATOMS else thaw(item))
+    return items
+
+
+def _thaw_many(trees: list[Tree]) -> list[Any]:
+    if ATOMS.issuperset(map(type, trees)):
+        return trees.copy()
     with bulk():
         find = THAWERS.get
-        return [(find(one.get("$", ""), thaw) if type(one) is dict else thaw)(one) for one in tree]
+        return [(find(one.get("$", ""), thaw) if type(one) is dict else thaw)(one) for one in trees]
 
 
-@contextmanager
-def bulk() -> Iterator[None]:
+class bulk:
     """Make many objects. None of them is garbage, yet collecting took two thirds of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
+
+    __slots__ = ("_was_enabled",)
+
+    def __enter__(self) -> None:
+        self._was_enabled = gc.isenabled()
+        gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_enabled:
             gc.enable()
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from stepwell.journal.codec import ATOMS, Tree, bulk, thaw
 from stepwell.journal.identity import shared_start
-from stepwell.journal.watch import Watch
+from stepwell.journal.watch import Watch, throughout
 
 LONG = 64
 
@@ -21,7 +21,7 @@ class _Item:
 
     def __init__(self, tree: Tree, watch: Watch[_Item]) -> None:
         self.tree, self.value = tree, thaw(tree)
-        watch.add_deep(self, self.value)
+        watch.add(self, throughout(self.value))
 
 
 class _List:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from ctypes import string_at
-from itertools import compress, count
-from operator import is_not
+from itertools import compress, count, repeat
+from operator import is_, is_not
 from typing import Any
 
 _HEADER, _WORD = tuple.__basicsize__, tuple.__itemsize__
@@ -33,3 +33,12 @@ def shared_end(a: Sequence[Any], b: Sequence[Any], start: int) -> int:
     """The same for their ends, without counting the first `start` items of either."""
     most = min(len(a), len(b)) - start
     return min(next(compress(count(), map(is_not, reversed(a), reversed(b))), most), most)
+
+
+def slid_by(old: Sequence[Any], new: Sequence[Any], start: int) -> int:
+    """How many items a long list lost at `start`, if it has kept all after those. Otherwise 0."""
+    if min(len(old), len(new)) - start < _FEW:
+        return 0
+    cut = next(compress(count(), map(is_, old[start:], repeat(new[start]))), 0)
+    kept = old[start + cut :]
+    return cut if len(kept) > cut and shared_start(kept, new[start:]) == len(kept) else 0

@@ -9,12 +9,13 @@ from __future__ import annotations
 import copy
 from collections import ChainMap, deque
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, repeat
 from operator import is_
 from typing import Any
 
 from stepwell.journal.codec import ATOMS
 
+_MUTABLE = (dict, list, deque)
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 
 
@@ -69,19 +70,19 @@ def clone(value: Any, seen: dict[int, Any] | None = None) -> Any:
     if cls in ATOMS:
         return value
     seen = {} if seen is None else seen
-    if id(value) in seen:
-        return seen[id(value)]
-    if isinstance(value, tuple):
-        items = [clone(item, seen) for item in value]
-        return value if all(map(is_, items, value)) else tuple.__new__(cls, items)
-    if isinstance(value, dict | list | deque):
-        twin = seen[id(value)] = copy.copy(value)
+    if (address := id(value)) in seen:
+        return seen[address]
+    if isinstance(value, _MUTABLE):
+        twin = seen[address] = value.copy() if cls is dict or cls is list else copy.copy(value)
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if type(item) not in ATOMS:
                 twin[key] = clone(item, seen)
         return twin
+    if isinstance(value, tuple):
+        items = [*map(clone, value, repeat(seen))]
+        return value if all(map(is_, items, value)) else tuple.__new__(cls, items)
     if is_record(cls):
-        twin = seen[id(value)] = copy.copy(value)
+        twin = seen[address] = copy.copy(value)
         for name, item in attributes(value).items():
             if type(item) not in ATOMS:
                 object.__setattr__(twin, name, clone(item, seen))

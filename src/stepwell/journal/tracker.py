@@ -11,9 +11,11 @@ After `sync()`:
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
-from itertools import chain, compress, repeat
-from operator import is_not
+from itertools import chain, compress, count, repeat
+from operator import is_, is_not
 from typing import Any
+
+from msgspec import Struct
 
 from stepwell.journal.codec import (
     ATOMS,
@@ -23,32 +25,34 @@ from stepwell.journal.codec import (
     bulk,
     freeze,
     is_plain,
+    is_text,
     refusal,
     thaw,
     too_deep,
 )
 from stepwell.journal.copies import Copies
 from stepwell.journal.identity import shared_end, shared_start
-from stepwell.journal.watch import Watch
+from stepwell.journal.watch import Watch, surface, throughout
 
 _ABSENT: Any = object()
-_MANY = 256
+_FEW, _MANY = 8, 256
 
 
-class _Part:
+class _Part(Struct, eq=False):
     """One value in the state that is not an atom.
 
-    A plain list or dict is followed item by item: `items` is its content at the last sync, and
-    `parts` has their parts in the same places. Any other value is frozen again when it changes.
+    At first it is watched whole, and frozen whole when it changes. A plain list or dict that
+    changes bit by bit is opened, and from then on followed item by item.
     """
 
-    __slots__ = ("edited", "items", "live", "parent", "parts", "tree")
-
-    def __init__(self, parent: _Part | None, live: Any, tree: Tree) -> None:
-        self.parent, self.live, self.tree = parent, live, tree
-        self.edited = False
-        self.items: Any = None
-        self.parts: Any = None
+    parent: _Part | None
+    live: Any
+    tree: Tree
+    edited: bool = False
+    items: Any = None
+    """If it is open, its content at the last sync."""
+    parts: Any = None
+    """If it is open, the parts of those items, in the same places."""
 
 
 class Tracker:
@@ -67,28 +71,40 @@ class Tracker:
                 for name in filter(tree.__contains__, fields):
                     self.values[name] = value = thaw(tree[name])
                     if type(value) not in ATOMS:
-                        self._parts[name] = self._index(value, tree[name], None)
+                        self._parts[name] = self._follow(value, tree[name], None)
         self._items = self.values.copy()
 
-    def _index(self, live: Any, tree: Tree, parent: _Part | None) -> _Part:
+    def _follow(self, live: Any, tree: Tree, parent: _Part | None, opens: bool = False) -> _Part:
         """Start to follow a value that has just been thawed from `tree`."""
         part = _Part(parent, live, tree)
-        if type(tree) is list:
-            part.parts = self._index_each(live, tree, part)
-        elif "$" not in tree:
-            part.parts = {
-                k: self._index(v, tree[k], part) for k, v in live.items() if type(v) not in ATOMS
-            }
+        # Instances of classes, such as messages, cost little more to watch one by one.
+        if (opens and not _is_tagged(tree)) or (
+            type(tree) is list and tree and _is_tagged(tree[0])
+        ):
+            self._open(part)
         else:
-            self._watch.add_deep(part, live)
-            return part
-        part.items = live.copy()
-        self._watch.add(part, live)
+            self._watch.add(part, throughout(live))
         return part
 
-    def _index_each(self, live: list[Any], trees: list[Tree], parent: _Part) -> list[_Part | None]:
-        pairs = zip(live, trees)  # noqa: B905 - the keyword would double the cost
-        return [None if type(v) in ATOMS else self._index(v, t, parent) for v, t in pairs]
+    def _follow_each(self, live: list[Any], trees: list[Tree], parent: _Part) -> list[_Part | None]:
+        parts: list[_Part | None] = []
+        for index, value in enumerate(live):
+            parts.append(
+                None if type(value) in ATOMS else self._follow(value, trees[index], parent)
+            )
+        return parts
+
+    def _open(self, part: _Part) -> None:
+        live, tree = part.live, part.tree
+        with bulk():
+            if type(live) is list:
+                part.parts = self._follow_each(live, tree, part)
+            else:
+                each = self._follow_each([*live.values()], [*tree.values()], part)
+                part.parts = dict(compress(zip(live, each, strict=True), each))
+        part.items = live.copy()
+        self._watch.remove(part)
+        self._watch.add(part, surface(live), True)
 
     def sync(self, look_inside: bool = True) -> dict[str, Tree]:
         """Bring `tree` up to date. If no user code has run, there is no need to look inside."""
@@ -96,14 +112,17 @@ class Tracker:
         if parts and look_inside and (edited := self._watch.changed()):
             for part in edited:
                 _mark(part)
-            items |= {name: _ABSENT for name, part in parts.items() if part.edited}
+            for name, part in parts.items():
+                if part.edited:
+                    items[name] = _ABSENT
         tree = self.tree = self.tree.copy()
         for name, value in values.items():
             if value is items.get(name, _ABSENT) or name in self._untracked:
                 continue
             try:
                 if type(value) in ATOMS and name not in parts:
-                    tree[name], items[name] = freeze(value), value
+                    is_longer = type(value) is str and _has_grown(value, tree.get(name))
+                    tree[name], items[name] = value if is_longer else freeze(value), value
                 else:
                     tree[name] = self._place(values, name, value, parts, None, 0)
                     items[name] = values[name]
@@ -142,13 +161,16 @@ class Tracker:
             return old
         if depth > MAX_DEPTH:
             raise too_deep()
-        cls = type(value)
-        if old is None or cls is not type(old.items) or (cls is dict and not is_plain(value)):
+        if old is None or not _builds_on(value, old):
             tree = freeze(value, depth)
             self._release(old)
-            return self._index(thaw(tree), tree, parent)
+            # What has been edited in place once will be again.
+            opens = old is not None and old.edited and old.items is None
+            return self._follow(thaw(tree), tree, parent, opens)
+        if old.items is None:
+            self._open(old)
         live = value if value is old.live else value.copy()
-        if cls is dict:
+        if type(live) is dict:
             self._adopt_dict(live, old, depth + 1)
         elif len(live) > len(old.items) + _MANY:
             with bulk():
@@ -157,52 +179,48 @@ class Tracker:
             self._adopt_list(live, old, depth + 1)
         old.live, old.items, old.edited = live, live.copy(), False
         self._watch.remove(old)
-        self._watch.add(old, live, True)
+        self._watch.add(old, surface(live), True)
         return old
 
     def _adopt_list(self, live: list[Any], part: _Part, depth: int) -> None:
         items, parts = part.items, part.parts
         start = shared_start(live, items)
         end = shared_end(live, items, start) if start < len(items) else 0
-        if part.edited and (inside := [i for i, one in enumerate(parts) if one and one.edited]):
+        if part.edited and (inside := _edited(parts)):
             start, end = min(start, inside[0]), min(end, len(items) - 1 - inside[-1])
         was, now = slice(start, len(items) - end), slice(start, len(live) - end)
         if was.start == was.stop:
             trees = freeze(live[now], depth - 1)
             live[now] = fresh = thaw(trees)
-            parts[was] = self._index_each(fresh, trees, part)
+            parts[was] = self._follow_each(fresh, trees, part)
         else:
-            live[now], trees, parts[was] = self._rearranged(live[now], parts[was], part, depth)
+            live[now], trees, parts[was] = self._rearranged(live[now], part, was, depth)
         part.tree = part.tree.copy()
         part.tree[was] = trees
 
     def _rearranged(
-        self, values: list[Any], before: list[_Part | None], parent: _Part, depth: int
+        self, values: list[Any], parent: _Part, was: slice, depth: int
     ) -> tuple[list[Any], list[Tree], list[_Part | None]]:
         """An item keeps its part wherever it has moved.
 
         A new item takes over from the one that it replaces, since it is often a copy of that one
         with a small change.
         """
-        unused = dict.fromkeys(filter(None, before))
-        moved = {id(old.live): old for old in unused}
-        staying = set(map(id, values)) if unused else ()
-        trees: list[Tree] = []
-        parts: list[_Part | None] = []
-        for index, value in enumerate(values):
-            if type(value) in ATOMS:
-                parts.append(None)
-                trees.append(freeze(value))
+        before, old_trees = [*parent.parts[was], None], [*parent.tree[was], None]
+        places = dict(zip(map(id, parent.items[was]), count()))
+        sources = [*map(places.pop, map(id, values), repeat(-1))]
+        parts, trees = [*map(before.__getitem__, sources)], [*map(old_trees.__getitem__, sources)]
+        unused = set(before).difference(parts)
+        new = compress(count(), map((-1).__eq__, sources))
+        for index in [*new, *(_edited(parts) if parent.edited else ())]:
+            if type(value := values[index]) in ATOMS:
+                trees[index] = freeze(value)
                 continue
-            old = moved.pop(id(value), None)
-            if old is None and index < len(before) and (there := before[index]) in unused:
-                old = None if id(there.live) in staying else there
-            if old is not None:
-                del unused[old]
-            new = self._adopt(value, old, parent, depth)
-            values[index] = new.live
-            parts.append(new)
-            trees.append(new.tree)
+            old = parts[index]
+            if old is None and index < len(before) and before[index] in unused:
+                unused.remove(old := before[index])
+            parts[index] = part = self._adopt(value, old, parent, depth)
+            values[index], trees[index] = part.live, part.tree
         for old in unused:
             self._release(old)
         return values, trees, parts
@@ -229,6 +247,36 @@ class Tracker:
             self._watch.remove(part)
             for child in part.parts.values() if type(part.parts) is dict else part.parts or ():
                 self._release(child)
+
+
+def _is_tagged(tree: Tree) -> bool:
+    return type(tree) is dict and "$" in tree
+
+
+def _has_grown(text: str, old: Tree) -> bool:
+    """Then only its new end needs to be checked."""
+    is_long = type(old) is str and len(old) > _MANY
+    return is_long and text.startswith(old) and is_text(text[len(old) :])
+
+
+def _builds_on(value: Any, old: _Part) -> bool:
+    """Say whether `value` is better taken in as changes to `old` than afresh."""
+    cls, before = type(value), old.live if old.items is None else old.items
+    if cls is not type(before) or (old.edited and old.items is None):
+        return False
+    if cls is dict and "$" not in old.tree and is_plain(value):
+        value, before = value.values(), before.values()
+    elif cls is not list:
+        return False
+    return (
+        len(value) <= _FEW
+        or any(map(is_, value, before))
+        or not set(map(id, before)).isdisjoint(map(id, value))
+    )
+
+
+def _edited(parts: list[_Part | None]) -> list[int]:
+    return [index for index, part in enumerate(parts) if part is not None and part.edited]
 
 
 def _mark(part: _Part | None) -> None:

@@ -24,44 +24,95 @@ _END = (object(),)
 _flat = chain.from_iterable
 
 
-class _Seen(Struct, gc=False):
+class Seen(Struct, gc=False):
     """Some containers, and what they held."""
 
     containers: list[Any]
     dicts: list[dict[Any, Any]]
     """Their referents leave out keys that are strings."""
     keys: list[Any]
-    addresses: bytes
+    buffers: tuple[tuple[Any, object], ...] = ()
+    addresses: bytes = b""
     held: Any = None
     """Kept alive, so that no other object can get one of those addresses."""
 
     def is_intact(self) -> bool:
-        return addresses(get_referents(*self.containers)) == self.addresses and (
-            not self.dicts or [*_flat(self.dicts)] == self.keys
+        return (
+            addresses(get_referents(*self.containers)) == self.addresses
+            and (not self.dicts or [*_flat(self.dicts)] == self.keys)
+            and (not self.buffers or all(fingerprint(one) == was for one, was in self.buffers))
         )
 
-    def extend(self, other: _Seen) -> None:
-        self.containers.extend(other.containers)
+    def extend(self, other: Seen) -> None:
+        self.containers += other.containers
         self.addresses += other.addresses
         if other.dicts:
-            self.dicts.extend(other.dicts)
-            self.keys.extend(other.keys)
+            self.dicts += other.dicts
+            self.keys += other.keys
+        if other.buffers:
+            self.buffers += other.buffers
+
+
+def surface(container: list[Any] | dict[str, Any]) -> Seen:
+    """One list or dict, without what is inside its items."""
+    containers, dicts = [container, _END], [container] if type(container) is dict else []
+    held = tuple(get_referents(*containers))
+    return Seen(containers, dicts, [*container] if dicts else [], (), addresses(held), held)
+
+
+def throughout(value: Any) -> Seen:
+    """Every container in `value`, which must have no cycle."""
+    containers: list[Any] = []
+    dicts: list[Any] = []
+    buffers: list[Any] = []
+    empties: list[Any] = []
+    for one in (todo := [value]):
+        cls, inside = type(one), one
+        if cls is dict:
+            containers += one, _END
+            dicts.append(one)
+            inside = one.values()
+        elif cls is list:
+            containers += one, _END
+        elif is_model(cls):
+            # What a model itself holds has a fixed length, and serves as an end.
+            containers += (fields := one.__dict__), one
+            inside = (*fields.values(), one.__pydantic_extra__, one.__pydantic_private__)
+        elif (inside := contents(one)) is not None:
+            containers += getattr(one, "__dict__", ()), _END, one, _END
+            dicts += [one] if isinstance(one, dict) else ()
+        else:
+            buffers += [(one, fingerprint(one))] if is_buffer(one) else ()
+            continue
+        for item in inside:
+            if (cls := type(item)) not in ATOMS:
+                # Most of a message's containers are empty, and those can share one end.
+                if (cls is dict or cls is list) and not item:
+                    empties.append(item)
+                else:
+                    todo.append(item)
+    if empties:
+        containers += *empties, _END
+    held = tuple(get_referents(*containers))
+    keys = [*_flat(dicts)] if dicts else []
+    return Seen(containers, dicts, keys, tuple(buffers), addresses(held), held)
 
 
 class _Batch(Generic[Owner]):
     """Owners that are checked at once, and one by one only if that shows a change."""
 
     def __init__(self) -> None:
-        self.seen: dict[Owner, _Seen] = {}
-        self.whole: _Seen | None = None
+        self.seen: dict[Owner, Seen] = {}
+        self.whole: Seen | None = None
 
     def changed(self) -> Iterable[Owner]:
         if self.whole is None and len(self.seen) > 2:
             each = self.seen.values()
-            self.whole = _Seen(
+            self.whole = Seen(
                 [*_flat([one.containers for one in each])],
                 [*_flat([one.dicts for one in each])],
                 [*_flat([one.keys for one in each])],
+                (*_flat([one.buffers for one in each]),),
                 b"".join([one.addresses for one in each]),
             )
         if self.whole is not None and self.whole.is_intact():
@@ -70,66 +121,24 @@ class _Batch(Generic[Owner]):
 
 
 class Watch(Generic[Owner]):
-    """Says whose containers have changed since they were added."""
+    """Says whose containers have changed since they were seen."""
 
     def __init__(self) -> None:
         self._homes: dict[Owner, _Batch[Owner]] = {}
         self._open: list[_Batch[Owner]] = [_Batch(), _Batch()]
         self._full: set[_Batch[Owner]] = set()
-        self._buffers: dict[Owner, list[tuple[Any, object]]] = {}
 
-    def add(self, owner: Owner, container: Any, is_restless: bool = False) -> None:
-        """Watch one list or dict, but not what it holds.
-
-        One that is likely to change again is kept apart, so that it does not upset a quiet batch.
-        """
-        dicts = [container] if type(container) is dict else []
-        self._add(owner, [container, _END], dicts, is_restless)
-
-    def add_deep(self, owner: Owner, value: Any) -> None:
-        """Watch every container in `value`."""
-        containers: list[Any] = []
-        dicts: list[Any] = []
-        empties: list[Any] = []
-        for one in (todo := [value]):
-            cls, inside = type(one), None
-            if cls is list or cls is dict:
-                containers += one, _END
-                inside = one if cls is list else one.values()
-            elif is_model(cls):
-                # What a model itself holds has a fixed length, and serves as an end.
-                containers += one.__dict__, one
-                inside = contents(one)
-            elif (inside := contents(one)) is not None:
-                containers += getattr(one, "__dict__", ()), _END, one, _END
-            elif is_buffer(one):
-                self._buffers.setdefault(owner, []).append((one, fingerprint(one)))
-            if issubclass(cls, dict):
-                dicts.append(one)
-            for item in inside or ():
-                if (kind := type(item)) not in ATOMS:
-                    # Most of a message's containers are empty, and those can share one end.
-                    is_empty = (kind is dict or kind is list) and not item
-                    (empties if is_empty else todo).append(item)
-        if containers:
-            self._add(owner, [*containers, *empties, _END], dicts, False)
-
-    def _add(
-        self, owner: Owner, containers: list[Any], dicts: list[Any], is_restless: bool
-    ) -> None:
-        held = tuple(get_referents(*containers))
-        seen = _Seen(containers, dicts, [*_flat(dicts)] if dicts else [], addresses(held), held)
+    def add(self, owner: Owner, seen: Seen, is_restless: bool = False) -> None:
+        """What is likely to change again is kept apart, so that it upsets no quiet batch."""
         batch = self._homes[owner] = self._open[is_restless]
         batch.seen[owner] = seen
         if batch.whole is not None:
             batch.whole.extend(seen)
-        if len(batch.seen) == _BATCH:
+        if len(batch.seen) == _BATCH or len(seen.containers) > _BATCH:
             self._full.add(batch)
             self._open[is_restless] = _Batch()
 
     def remove(self, owner: Owner) -> None:
-        if self._buffers:
-            self._buffers.pop(owner, None)
         if (batch := self._homes.pop(owner, None)) is not None:
             del batch.seen[owner]
             batch.whole = None
@@ -141,7 +150,4 @@ class Watch(Generic[Owner]):
         for batch in (*self._open, *self._full):
             if batch.seen:
                 found += batch.changed()
-        for owner, buffers in self._buffers.items():
-            if any(fingerprint(buffer) != before for buffer, before in buffers):
-                found.append(owner)
         return found
