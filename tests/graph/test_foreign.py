@@ -3,6 +3,7 @@
 import operator
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from typing import Annotated
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.prebuilt import InjectedStore, ToolNode, ToolRuntime
@@ -18,6 +20,8 @@ from pydantic import ValidationError
 from typing_extensions import TypedDict
 
 from stepwell.checkpoint.sqlite import SqliteSaver
+from stepwell.controls import Secret
+from stepwell.prebuilt import ToolNode as OurToolNode
 from stepwell.types import Command
 from tests.graph.both import OURS, THEIRS, same_on_both
 from tests.graph.scripted import Scripted, invoke, plain, stream
@@ -270,6 +274,66 @@ def test_an_agent_called_from_a_function(is_async):
         return plain([(ns, message) for ns, (message, _) in chunks])
 
     assert same_on_both(program)[0] == [["guest:ID"], "AIMessageChunk(你好)"]
+
+
+def callers(agent):
+    async def awaits(state):
+        return {"messages": (await agent.ainvoke(state))["messages"]}
+
+    @tool
+    def delegate():
+        """Hand over."""
+        return agent.invoke(HELLO)["messages"][-1].content
+
+    def in_a_thread(state, config):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(agent.invoke, state, config).result()
+
+    call = AIMessage("", tool_calls=[{"name": "delegate", "args": {}, "id": "1"}])
+    return {
+        "function": lambda state: {"messages": agent.invoke(state)["messages"]},
+        "stream": lambda state: list(agent.stream(state)) and None,
+        "async": awaits,
+        "thread": in_a_thread,
+        "chain": agent | (lambda state: {"messages": state["messages"]}),
+        "subgraph": around(OURS, lambda state: agent.invoke(state) and None, saver=None),
+        "tool": lambda state: OurToolNode([delegate]).invoke({"messages": [call]}),
+    }
+
+
+@pytest.mark.parametrize("way", callers(create_agent(Scripted())))
+@pytest.mark.parametrize("callbacks", [None, [BaseCallbackHandler()]])
+def test_a_pause_that_the_thread_could_not_resume_is_an_error(way, callbacks, is_async):
+    model = Scripted(replies=[[("look_up", {"account": "a"})], "done"])
+    agent = create_agent(model, [look_up], middleware=[HumanInTheLoopMiddleware({"look_up": True})])
+    graph = around(OURS, callers(agent)[way])
+    with pytest.raises(RuntimeError, match=r"paused inside a function.*add_node"):
+        invoke(graph, is_async or way == "async", HELLO, {**THREAD, "callbacks": callbacks})
+    assert (graph.get_status(THREAD), graph.get_state(THREAD).next) == ("failed", ("guest",))
+
+
+def test_a_function_may_resume_a_separate_run_itself(is_async):
+    asks = step("a", [], lambda: THEIRS.interrupt("?"))
+    guest = chain(asks, checkpointer=THEIRS.InMemorySaver())
+    own = {"configurable": {"thread_id": "own"}, "tags": ["separate_run"]}
+
+    def node(state):
+        assert "__interrupt__" in guest.invoke({}, own)
+        return {"log": guest.invoke(THEIRS.Command(resume="yes"), own)["log"]}
+
+    assert invoke(around(OURS, node, Tally), is_async, {}, THREAD)["log"] == ["yes"]
+
+
+def test_its_streams_hide_the_threads_secrets(is_async):
+    class Vault(Tally, total=False):
+        private: Annotated[str, Secret]
+
+    guest = chain(step("4222-2222", [], lambda: "ok"), step("b", [], lambda: "to 4111-1111"))
+    builder = OURS.StateGraph(Vault).add_node("guest", guest, reads=["private"])
+    graph, modes = builder.set_entry_point("guest").compile(), ["values", "updates", "tasks"]
+    given = {"private": "4111-1111"}
+    shown = repr(stream(graph, is_async, given, stream_mode=modes, subgraphs=True))
+    assert "to ***" in shown and "4111" not in shown and "'private': '4" not in shown
 
 
 def test_a_function_can_call_it_through_a_graph_of_one_node(is_async):

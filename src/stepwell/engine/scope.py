@@ -132,6 +132,8 @@ class Scope(Struct, eq=False, weakref=True):
             config = {**config, "callbacks": self.callbacks}
         if self._pulse is not None:
             config = {**config, "callbacks": join_callbacks(config.get("callbacks"), [self._pulse])}
+        if (guard := self.run.settings.guard) is not None and not self.node.action.is_graph:
+            config = {**config, "callbacks": join_callbacks(config.get("callbacks"), [guard])}
         return cast("RunnableConfig", config)
 
     def _new_config(self) -> dict[str, Any]:

@@ -57,6 +57,8 @@ class Settings(Struct, eq=False):
     """Queue behind a run that holds the thread."""
     actor: str | None = None
     expect_head: str | None = None
+    guard: Any = None
+    """A callback handler for what nodes' own code calls. It makes the run itself no slower."""
 
 
 def merge_configs(*configs: Mapping[str, Any] | None) -> dict[str, Any]:

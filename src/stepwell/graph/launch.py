@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, get_args
 
 from stepwell.checkpoint.address import Config, as_config
@@ -72,6 +72,8 @@ def prepare(
     if ambient or passed or graph.config:
         settings.config = merge_configs(ambient, graph.config, passed)
     _inherit(settings, graph, scope)
+    if "langgraph.callbacks" in sys.modules:
+        settings.guard = _pause_guard()
     if options:
         _take_options(settings, graph.plan, options)
     run = Run.of(graph.plan, settings)
@@ -116,6 +118,13 @@ def cancelling(graph: AnyGraph, undoes: bool, options: Mapping[str, Any]) -> Any
     if not graph.checkpointer:
         raise ValueError("No checkpointer set, so there is no thread to cancel.")
     return {**options, "cancel": Cancel(undoes)}
+
+
+@cache
+def _pause_guard() -> Any:
+    from stepwell.graph.foreign.guard import GUARD
+
+    return GUARD
 
 
 def _hide_secrets(run: Run, names: frozenset[str]) -> None:

@@ -1,7 +1,7 @@
 """A graph or a node made by LangGraph itself, such as `create_agent` returns, as a node.
 
-LangGraph runs it, through its public API, as a graph at the top. This package is imported only for
-such a node, so LangGraph is there whenever it is.
+LangGraph runs it, through its public API, as a graph at the top. This package is imported only
+once the program has imported LangGraph.
 """
 
 from __future__ import annotations

@@ -123,6 +123,9 @@ class Leg:
             if (theirs := metadata["langgraph_checkpoint_ns"]).startswith(scope.ns):
                 return None  # It is from a Stepwell graph inside, which streams for itself.
             data = message, {**metadata, "langgraph_checkpoint_ns": f"{scope.ns}|{theirs}"}
+        if (mask := scope.run.mask) is not None:
+            mask.learn_from(data)
+            data = mask.value(data)
         for sink in events.sinks:
             if mode in self._heard(sink):
                 if mode == "messages":
