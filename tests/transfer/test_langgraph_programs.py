@@ -6,6 +6,7 @@ import pytest
 from langchain_core.runnables import RunnableLambda
 
 from stepwell.checkpoint.memory import InMemorySaver
+from stepwell.errors import UnknownInterruptError
 from stepwell.transfer.from_langgraph import Program, Source, bring_threads
 from tests.transfer import programs
 from tests.transfer.programs import PROGRAMS, answers, build, library, step
@@ -75,6 +76,28 @@ def check(program, thread_id, theirs, source):
 def test_goes_on_as_in_langgraph(name, theirs):
     with Source(theirs.url) as source:
         check(PROGRAMS[name], name, theirs, source)
+
+
+def test_an_open_question_takes_its_old_id_once(theirs):
+    def compiled(lib, saver):
+        inner = build(lib, {"b": step(lib, "b", "b?")}, ">b").compile()
+        nodes = {"a": step(lib, "a", "a?", "again?"), "sub": inner}
+        return build(lib, nodes, ">a >sub").compile(saver)
+
+    old, new, saver = library("langgraph"), library("stepwell"), InMemorySaver()
+    ids = {}
+    for thread in ("t", "other"):
+        paused = compiled(old, theirs).invoke({}, {"configurable": {"thread_id": thread}})
+        ids[thread] = {question.value: question.id for question in paused["__interrupt__"]}
+    with Source(theirs.url) as source:
+        list(bring_threads(source, saver, ["t"], Program([])))
+    app = compiled(new, saver)
+    app.update_state("t", {"note": "edited"})
+    app.invoke(new.Command(resume={ids["t"]["a?"]: 1, ids["t"]["b?"]: 2}), "t")
+    for stale in (ids["t"]["a?"], ids["other"]["a?"]):
+        with pytest.raises(UnknownInterruptError):
+            app.invoke(new.Command(resume={stale: 1}), "t")
+    assert app.invoke(new.Command(resume={"id": 3}), "t")["log"] == [["a", 1, {"id": 3}], ["b", 2]]
 
 
 class Drawn(programs.Program):

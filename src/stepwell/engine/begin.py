@@ -265,7 +265,9 @@ def _answer(run: Run, pending: stored.Pending, command: Command[Any] | None) -> 
     tasks = run.frontier.tasks
     waiting = pending.open_questions if tasks is pending.tasks else []
     ids, late = [question.id for question in waiting], questions.overdue(waiting)
-    answers = questions.match(command.resume, ids) if command and command.resumes else {}
+    answers = {}
+    if command and command.resumes:
+        answers = questions.match(questions.under_present_ids(command.resume, run.state.books), ids)
     questions.refuse_late(answers, late, ids)
     if questions.NEXT_ASKED not in answers:
         if answers or late:

@@ -7,8 +7,9 @@ tells a map of answers from an answer that happens to be a dict.
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from zlib import crc32
 
 from stepwell.errors import GraphInterrupt, InterruptTimeoutError, UnknownInterruptError
 from stepwell.journal.codec import Tree, freeze_at, thaw
-from stepwell.journal.records import EXPIRED, FORMAT, Answered, Reopened
+from stepwell.journal.records import EXPIRED, FORMAT, FORMER, Answered, Reopened
 from stepwell.types import NO_ANSWER, Interrupt
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 NEXT_ASKED = "*"
 """Stands for the id of a question that is about to be asked."""
+_FORMER_ID = re.compile("[0-9a-f]{32}")
 
 
 def derived_id(seed: str) -> str:
@@ -118,6 +120,23 @@ def refuse_late(answers: Collection[str], late: Collection[str], pending: Collec
             interrupt_ids=missed,
             pending_ids=[key for key in pending if key not in late],
         )
+
+
+def under_present_ids(resume: Any, books: Mapping[str, Tree]) -> Any:
+    """On a thread from LangGraph, a dict whose keys all look like its ids is a map of answers."""
+    if FORMER not in books or not isinstance(resume, dict):
+        return resume
+    if not all(isinstance(key, str) and _FORMER_ID.fullmatch(key) for key in resume):
+        return resume
+    present = {books[FORMER].get(key, key): answer for key, answer in resume.items()}
+    unknown = [key for key in present if not is_question_id(key)]
+    if unknown or len(present) < len(resume):
+        raise UnknownInterruptError(
+            f"No open question on this thread has the id {', '.join(unknown or resume)}, or one "
+            "is named twice. Read the ids from get_state(config).interrupts.",
+            interrupt_ids=unknown,
+        )
+    return present
 
 
 def match(resume: Any, open_ids: Collection[str]) -> dict[str, Tree]:

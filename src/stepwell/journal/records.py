@@ -24,7 +24,9 @@ GIVEN, LEDGER = "__given__", "__added__"
 UNDO, ENDING = "__undo__", "__ending__"
 """What there is to undo, and why it is being undone."""
 SPENT, VERSION, EDITS = "__spent__", "__version__", "__edits__"
-BOOKS = frozenset({GIVEN, LEDGER, UNDO, ENDING, SPENT, VERSION, EDITS})
+FORMER = "__former__"
+"""In an imported thread, the present id of each question by the one that it had."""
+BOOKS = frozenset({GIVEN, LEDGER, UNDO, ENDING, SPENT, VERSION, EDITS, FORMER})
 
 MASK = "***"
 EXPIRED = {"$": "expired"}

@@ -21,8 +21,8 @@ class Asking:
     def __init__(self, tasks: Tasks, values: Values) -> None:
         self._tasks, self._values = tasks, values
 
-    def questions(self, task: Work) -> list[Question]:
-        """Those that are open, or for a task that has finished, the last one that it asked."""
+    def questions(self, task: Work) -> list[tuple[str, Question]]:
+        """Those that are open, or the last of a task that has finished. Each has its former id."""
         if task.is_done:
             # Which of its questions that was is not stored, so the id must match none of them.
             return [_question(f"{task.id}/past/{n}", q) for n, q in enumerate(self._asked(task))]
@@ -61,5 +61,7 @@ class Asking:
         return list(self._values.value(work.writer.signals.get(ANSWERS, ())))
 
 
-def _question(seed: str, asked: Interrupt) -> Question:
-    return Question(_question_id(seed), freeze(asked.value), freeze(asked.response_schema))
+def _question(seed: str, asked: Interrupt) -> tuple[str, Question]:
+    return asked.id, Question(
+        _question_id(seed), freeze(asked.value), freeze(asked.response_schema)
+    )

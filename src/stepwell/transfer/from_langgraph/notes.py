@@ -111,6 +111,9 @@ class Progress:
             answers = {k: v for t in self.tasks for k, v in self._asking.answers(t).items()}
             if answers:
                 yield records.Answered(FORMAT, answers, self.step.at)
+            ids = {old: one.id for t in self.tasks for old, one in self._asking.questions(t)}
+            if ids or self.is_live:
+                yield records.Booked(FORMAT, records.FORMER, ids)
         for index, task in enumerate(self.tasks):
             for call in () if task.is_done else task.family():
                 for value in self._on(call.source_id, RETURNED):
@@ -118,7 +121,7 @@ class Progress:
             if HANDLED in task.writer.signals:
                 yield self._failure(index, task, True)
             if (asked := self._asking.questions(task)) or ASKED in task.writer.signals:
-                yield records.Asked(FORMAT, index, asked)
+                yield records.Asked(FORMAT, index, [one for _, one in asked])
             is_failed = ERROR in task.writer.signals and (task.is_unrouted or not task.is_done)
             if is_failed and HANDLED not in task.writer.signals:
                 yield self._failure(index, task, False)
