@@ -2,8 +2,12 @@
 
 import argparse
 import csv
+import os
+import shlex
+import shutil
 import subprocess
 import sys
+import sysconfig
 from decimal import Decimal
 from pathlib import Path
 
@@ -84,6 +88,11 @@ def demo(database: Path) -> None:
         words = ["-m", __package__, *command, "--db", str(database)]
         print("\n$ python", *words, flush=True)
         subprocess.run([sys.executable, *words], check=True)
+    # The command is beside this Python, which need not be on the PATH.
+    script = Path(sysconfig.get_path("scripts"), "stepwell")
+    name = "stepwell" if shutil.which("stepwell") == str(script) else os.path.relpath(script)
+    print("\nTo see these threads in your browser:")
+    print(shlex.join([name, "inspect", str(database)]))
 
 
 def on_file(graph: CompiledStateGraph, thread: str) -> StateSnapshot:

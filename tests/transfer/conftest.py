@@ -1,3 +1,4 @@
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -16,7 +17,9 @@ def cli(tmp_path, monkeypatch, capsys):
             main([str(arg) for arg in args])
         return stop.value.code, capsys.readouterr().err
 
-    return run
+    yield run
+    for path in tmp_path.glob("*.py"):
+        sys.modules.pop(path.stem, None)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

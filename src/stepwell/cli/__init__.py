@@ -1,28 +1,58 @@
 """The `stepwell` command line.
 
 To add a command, write a module here that defines `command`, a Typer-style function, and list it
-in `COMMANDS`.
+in `COMMANDS`. It imports the rest of Stepwell only when it is called, so that `--help` is quick.
 """
 
+import io
+import os
 import sys
 from importlib import import_module
 
 import typer
 
+from stepwell.cli.exits import plain_errors
+
 COMMANDS = {
-    "serve": "Serve graphs over HTTP, to LangGraph's clients.",
+    "new": "Make a starter project.",
+    "run": "Run a graph on an input.",
+    "resume": "Answer a thread's question, or go on after a stop.",
+    "fork": "Start a branch from an earlier step of a thread.",
+    "cancel": "End an unfinished thread, and undo its work.",
+    "threads": "List threads.",
+    "inbox": "List the questions that wait for an answer.",
+    "show": "Show a thread's state, questions and errors.",
+    "history": "List a thread's steps.",
+    "diff": "Show what changed between two steps.",
+    "audit": "Tell who did what in a thread, when and why.",
+    "draw": "Draw a graph.",
+    "inspect": "Look at a store's threads in a browser.",
+    "serve": "Serve graphs over HTTP, with the inspector.",
     "worker": "Execute a server's runs from Temporal.",
-    "migrate": "Move a LangGraph program to Stepwell.",
-    "export": "Write threads to JSON Lines.",
-    "import": "Bring threads from an export, or from LangGraph's database.",
     "check": "Tell which stored threads a graph could not resume.",
     "backtest": "Replay stored threads with some nodes or rules replaced.",
     "case": "Turn a recorded thread into a pytest case.",
+    "prune": "Drop old steps, or whole threads.",
+    "export": "Write threads to JSON Lines.",
+    "import": "Bring threads from an export, or from LangGraph's database.",
+    "migrate": "Move a LangGraph program to Stepwell.",
 }
 
 
-def _root() -> None:
-    """A fast, durable runtime for stateful LLM workflows."""
+def _root(
+    context: typer.Context,
+    version: bool = typer.Option(False, "--version", help="Show the version and exit."),
+) -> None:
+    """A fast, durable runtime for stateful LLM workflows. To begin: stepwell new my-project"""
+    if version:
+        from importlib import metadata
+
+        print("stepwell", metadata.version("stepwell"))
+        raise typer.Exit
+    if context.invoked_subcommand not in ("new", "migrate"):
+        from stepwell.cli.project import load_environment
+
+        load_environment()
 
 
 def _not_loaded() -> None:
@@ -32,15 +62,20 @@ def _not_loaded() -> None:
 def main(args: list[str] | None = None) -> None:
     """Run the command line, and exit with the command's status."""
     args = sys.argv[1:] if args is None else args
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # A shell that asks for completions passes the line so far in one of these.
+    typed = " ".join(os.environ.get(name, "") for name in ("COMP_WORDS", "_TYPER_COMPLETE_ARGS"))
+    words = {*args, *typed.split()}
     # Help drawn by Rich would take longer than all the rest of the start-up.
     app = typer.Typer(
-        add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(_root)
+    app.callback(invoke_without_command=True)(plain_errors()(_root))
     for name, summary in COMMANDS.items():
-        command = import_module(f"{__name__}.{name}").command if name in args else _not_loaded
-        app.command(name, short_help=summary)(command)
+        command = import_module(f"{__name__}.{name}").command if name in words else _not_loaded
+        app.command(name, short_help=summary)(plain_errors()(command))
     app(args, prog_name="stepwell")

@@ -1,20 +1,24 @@
 """`stepwell case`: turn a recorded thread into a pytest case."""
 
-import asyncio
+from __future__ import annotations
+
 import io
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwell.backtest import abacktest
-from stepwell.checkpoint.base import BaseCheckpointSaver
-from stepwell.cli.backtest import Graph, Live, Store
-from stepwell.cli.graphs import load_graph
-from stepwell.cli.stores import open_store, plain_errors
-from stepwell.journal.records import BOOKS
-from stepwell.transfer.exporting import export_threads
+from stepwell.cli.backtest import plain
+from stepwell.cli.exits import DONE, NO
+from stepwell.cli.graphs import load_graph, program_output
+from stepwell.cli.options import DEFAULT_DB, Db, Graph, Json, Live, new_file
+from stepwell.cli.output import emit, say
+from stepwell.cli.project import spec_of
+from stepwell.cli.stores import open_store
+
+if TYPE_CHECKING:
+    from stepwell.checkpoint.base import BaseCheckpointSaver
 
 _CASE = '''\
 """A recorded thread must still take the same decisions, and end with the same values."""
@@ -38,16 +42,17 @@ def test_recorded_thread():
 
 
 def command(
-    graph: Graph,
-    db: Store,
-    thread: Annotated[str, typer.Option("--thread", metavar="ID", help="The recorded thread.")],
+    thread: Annotated[str, typer.Option("--thread", "-t", metavar="ID", help="The recorded one.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="test_NAME.py", help="A new file.")
     ],
+    graph: Graph = None,
     live: Live = None,
     with_secrets: Annotated[
         bool, typer.Option("--with-secrets", help="Write a thread that has secret fields.")
     ] = False,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
 ) -> None:
     """Write a pytest case that replays a thread, and beside it the thread as JSON Lines.
 
@@ -55,26 +60,34 @@ def command(
 
     Exit status: 0 if the case passes, 1 if it was written but fails, 2 if it was not written.
     """
-    with plain_errors(), open_store(db, create=False) as saver:
-        data = output.with_suffix(".jsonl")
-        if output.suffix != ".py":
-            raise ValueError(f"Name the case as test_NAME.py, not as {output}.")
-        if taken := [path for path in (output, data) if path.exists()]:
-            raise FileExistsError(f"{taken[0]} exists already. Remove it, or give another name.")
-        _, loaded = load_graph(graph)
+    import asyncio
+
+    from stepwell.backtest import abacktest
+
+    if output.suffix != ".py":
+        raise ValueError(f"Name the case as test_NAME.py, not as {output}.")
+    data, spec = new_file(new_file(output).with_suffix(".jsonl")), spec_of(graph)
+    with open_store(db) as saver, program_output():
+        _, loaded = load_graph(spec)
         recording = _exported(saver, thread, with_secrets)
         [result] = asyncio.run(abacktest(loaded, [thread], saver=saver, live=live or ()))
-        source = _CASE.format(live=live or [], graph=_spec(graph, output), thread=thread)
-        output.parent.mkdir(parents=True, exist_ok=True)
-        data.write_bytes(recording)
-        output.write_text(source, "utf-8")
-    print(f"Wrote {output} and {data}, which holds all of the thread's data.")
-    if result.differs:
-        print(f"The case fails with the graph as it is now.\n{result}")
-        raise typer.Exit(1)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    data.write_bytes(recording)
+    source = _CASE.format(live=live or [], graph=_spec(spec, output), thread=thread)
+    output.write_text(source, "utf-8")
+    if as_json:
+        emit(plain(result) | {"files": [str(output), str(data)]})
+    else:
+        say(f"Wrote {output} and {data}, which holds all of the thread's data.")
+        if result.differs:
+            say(f"The case fails with the graph as it is now.\n{result}")
+    raise typer.Exit(NO if result.differs else DONE)
 
 
 def _exported(saver: BaseCheckpointSaver, thread: str, with_secrets: bool) -> bytes:
+    from stepwell.journal.records import BOOKS
+    from stepwell.transfer.exporting import export_threads
+
     file = io.BytesIO()
     for moved in export_threads(saver, file, [thread]):
         if moved.result == "failed":

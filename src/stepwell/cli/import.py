@@ -5,16 +5,14 @@ from typing import Annotated
 
 import typer
 
-from stepwell.cli.moving import report, with_progress
-from stepwell.cli.stores import open_store, plain_errors
-from stepwell.transfer.importing import Export
+from stepwell.cli.moving import report
+from stepwell.cli.options import DEFAULT_DB, Json, Threads
+from stepwell.cli.output import with_progress
+from stepwell.cli.project import spec_of
+from stepwell.cli.stores import open_store
 
 
 def command(
-    to: Annotated[
-        str,
-        typer.Option("--to", metavar="URL", help="postgresql://..., redis://... or a SQLite file."),
-    ],
     file: Annotated[
         str | None, typer.Argument(metavar="[FILE]", help="An export, or - for standard input.")
     ] = None,
@@ -24,11 +22,16 @@ def command(
     ] = None,
     graphs: Annotated[
         list[str] | None,
-        typer.Option("--graph", metavar="FILE.py:name", help="A migrated graph. Repeatable."),
+        typer.Option("--graph", "-g", metavar="GRAPH", help="A migrated graph. Repeatable."),
     ] = None,
-    threads: Annotated[
-        list[str] | None, typer.Option("--thread", metavar="ID", help="Only this one. Repeatable.")
-    ] = None,
+    threads: Threads = None,
+    to: Annotated[
+        str,
+        typer.Option(
+            "--to", "--db", envvar="STEPWELL_DB", metavar="DB", help="The store to bring them to."
+        ),
+    ] = DEFAULT_DB,
+    as_json: Json = False,
 ) -> None:
     """Bring threads from a file of `stepwell export`, or from a LangGraph saver's database.
 
@@ -43,26 +46,26 @@ def command(
         raise typer.BadParameter("give either FILE or --from-langgraph URL.")
     if file is not None and (graphs or threads):
         raise typer.BadParameter("--graph and --thread go with --from-langgraph, not with FILE.")
-    with plain_errors():
-        if langgraph is not None:
-            status = _from_langgraph(langgraph, to, graphs or [], threads or [])
-        else:
-            status = _from_file(str(file), to)
-    raise typer.Exit(status)
+    if langgraph is None:
+        raise typer.Exit(_from_file(str(file), to, as_json))
+    raise typer.Exit(_from_langgraph(langgraph, to, graphs or [], threads or [], as_json))
 
 
-def _from_file(path: str, to: str) -> int:
+def _from_file(path: str, to: str, as_json: bool) -> int:
+    from stepwell.transfer.importing import Export
+
     with sys.stdin.buffer if path == "-" else open(path, "rb") as file:
         export = Export(file)
         with open_store(to, create=True) as saver:
-            return report(export.import_to(saver), "imported")
+            return report(export.import_to(saver), "imported", as_json)
 
 
-def _from_langgraph(url: str, to: str, specs: list[str], threads: list[str]) -> int:
-    from stepwell.cli.graphs import load_graph
+def _from_langgraph(url: str, to: str, specs: list[str], threads: list[str], as_json: bool) -> int:
+    from stepwell.cli.graphs import load_graph, program_output
     from stepwell.transfer.from_langgraph import Program, Source, bring_threads
 
-    loaded = [load_graph(spec) for spec in specs]
+    with program_output():
+        loaded = [load_graph(spec_of(spec)) for spec in specs]
     program = Program([graph for _, graph in loaded], [module for module, _ in loaded])
     with Source(url) as source:
         if source.is_file(to):
@@ -70,4 +73,4 @@ def _from_langgraph(url: str, to: str, specs: list[str], threads: list[str]) -> 
         found = threads or with_progress(source.thread_of_each_checkpoint(), "Checkpoints listed")
         ids = list(dict.fromkeys(found))
         with open_store(to, create=True) as saver:
-            return report(bring_threads(source, saver, ids, program), "imported", len(ids))
+            return report(bring_threads(source, saver, ids, program), "imported", as_json, len(ids))

@@ -1,46 +1,32 @@
 """Showing how a move of threads goes."""
 
-import sys
-import time
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from stepwell.transfer.arrival import Moved
+from stepwell.cli.exits import DONE, NO
+from stepwell.cli.output import counted, emit, note, with_progress
 
-T = TypeVar("T")
-_LOG_SECONDS = 5.0
-
-
-def with_progress(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
-    """A bar on a terminal. A log gets a line every few seconds."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import MofNCompleteColumn, Progress
-
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        console = Console(stderr=True)
-        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            yield from bar.track(items, total, description=what)
-        return
-    shown = time.monotonic()
-    for count, item in enumerate(items, 1):
-        yield item
-        if time.monotonic() - shown >= _LOG_SECONDS:
-            shown = time.monotonic()
-            print(f"{what}: {count}{f' of {total}' if total else ''}", file=sys.stderr)
+if TYPE_CHECKING:
+    from stepwell.transfer.arrival import Moved
 
 
-def report(moves: Iterable[Moved], verb: str, total: int | None = None) -> int:
+def report(moves: Iterable[Moved], verb: str, as_json: bool, total: int | None = None) -> int:
     """Name each failure as it comes, sum up, and return the exit status."""
     count: Counter[str] = Counter()
+    failures = []
     for thread_id, result, reason in with_progress(moves, "Threads", total):
         count[result if thread_id is not None else "damage"] += 1
         if result == "failed":
+            failures.append({"thread_id": thread_id, "reason": reason})
             subject = "Error" if thread_id is None else f"Thread {thread_id!r} was not {verb}"
-            print(f"{subject}: {reason.rstrip('.')}.", file=sys.stderr)
-    parts = [f"{count['moved']} thread{'' if count['moved'] == 1 else 's'} {verb}"]
+            note(f"{subject}: {reason.rstrip('.')}.")
+    parts = [f"{counted(count['moved'], 'thread')} {verb}"]
     parts += [f"{count['skipped']} already there"] if count["skipped"] else []
     parts += [f"{count['failed']} failed"] if count["failed"] else []
-    print(", ".join(parts) + ".", file=sys.stderr)
-    return 1 if count["failed"] or count["damage"] else 0
+    note(", ".join(parts) + ".")
+    if as_json:
+        emit({verb: count["moved"], "skipped": count["skipped"], "failed": failures})
+    return NO if failures else DONE

@@ -1,16 +1,20 @@
 """`stepwell migrate`: rewrite a program's imports, and list what is left to do by hand."""
 
-import difflib
+from __future__ import annotations
+
 import io
 import sys
-from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwell.cli.migrate.files import Migration, migrate_file
-from stepwell.cli.migrate.walk import source_files
+from stepwell.cli.exits import DONE, ERROR, NO
+from stepwell.cli.options import Json
+from stepwell.cli.output import counted, emit, note, safe, say, with_progress
+
+if TYPE_CHECKING:
+    from stepwell.cli.migrate.files import Migration
 
 
 def command(
@@ -19,6 +23,7 @@ def command(
         typer.Argument(exists=True, metavar="PATH...", help="Python files, notebooks or folders."),
     ],
     write: Annotated[bool, typer.Option("--write", help="Apply the changes.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Rewrite LangGraph imports to Stepwell's, and list each use of what Stepwell does not offer.
 
@@ -27,37 +32,47 @@ def command(
     Exit status: 0 if the rewrite is all that is needed, 1 if something is listed, 2 if a file
     could not be read or written.
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    count: Counter[str] = Counter()
+    from stepwell.cli.migrate.files import migrate_file
+    from stepwell.cli.migrate.walk import source_files
+
+    changed: list[Migration] = []
     listed: list[str] = []
+    failed: list[dict[str, str]] = []
 
     def fail(path: Path, error: Exception) -> None:
-        count["failed"] += 1
-        print(f"{path}: not migrated: {error}", file=sys.stderr)
+        failed.append({"path": str(path), "reason": str(error)})
+        note(f"{path}: not migrated: {error}")
 
     files = source_files(paths, fail)
     own_modules = {part.removesuffix(".py") for path in files for part in path.parts}
-    for path in files:
+    for path in with_progress(files, "Files", len(files)):
         try:
             migration = migrate_file(path, own_modules)
             if migration.after != migration.before:
-                _apply(migration) if write else _show_diff(migration)
-                count["changed"] += 1
+                if write:
+                    migration.save()
+                changed.append(migration)
         except (OSError, SyntaxError, ValueError) as error:
             fail(path, error)
         else:
             listed += migration.findings
-    print(*listed, _summary(len(files), count, len(listed), write), sep="\n")
-    raise typer.Exit(2 if count["failed"] else 1 if listed else 0)
-
-
-def _apply(migration: Migration) -> None:
-    migration.save()
-    print(f"Rewrote {migration.path}")
+    if as_json:
+        names = [str(migration.path) for migration in changed]
+        emit({"changed": names, "written": write, "by_hand": listed, "failed": failed})
+    else:
+        for migration in changed:
+            say(f"Rewrote {migration.path}") if write else _show_diff(migration)
+        say(
+            "\n".join(
+                [*listed, _summary(len(files), len(changed), len(listed), len(failed), write)]
+            )
+        )
+    raise typer.Exit(ERROR if failed else NO if listed else DONE)
 
 
 def _show_diff(migration: Migration) -> None:
+    import difflib
+
     # `str.splitlines` would also break at form feeds and Unicode separators inside strings.
     before, after = (
         list(io.StringIO(text, newline="")) for text in (migration.before, migration.after)
@@ -71,18 +86,20 @@ def _show_diff(migration: Migration) -> None:
         from rich.console import Console
         from rich.syntax import Syntax
 
-        Console().print(Syntax(diff, "diff", theme="ansi_dark", word_wrap=True))
+        Console().print(
+            Syntax(safe(diff.replace("\r\n", "\n")), "diff", theme="ansi_dark", word_wrap=True)
+        )
     else:
         print(diff)
 
 
-def _summary(files: int, count: Counter[str], listed: int, written: bool) -> str:
+def _summary(files: int, changed: int, listed: int, failed: int, written: bool) -> str:
     parts = [
-        f"{files} file{'' if files == 1 else 's'} found",
-        f"{count['changed']} {'rewritten' if written else 'to rewrite'}",
-        f"{listed} place{'' if listed == 1 else 's'} to change by hand",
+        f"{counted(files, 'file')} found",
+        f"{changed} {'rewritten' if written else 'to rewrite'}",
+        f"{counted(listed, 'place')} to change by hand",
     ]
-    if count["failed"]:
-        parts.append(f"{count['failed']} failed")
-    hint = " Add --write to apply the diff." if count["changed"] and not written else ""
+    if failed:
+        parts.append(f"{failed} failed")
+    hint = " Add --write to apply the diff." if changed and not written else ""
     return ", ".join(parts) + "." + hint

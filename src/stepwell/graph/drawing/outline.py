@@ -37,7 +37,7 @@ def outline(graph: AnyGraph, xray: int | bool) -> Picture:
         # A graph that LangGraph compiled draws itself.
         inner = subgraph_of(graph, name) or (node.action.is_graph and node.action.source)
         if inner and inner.checkpointer is not False:
-            _open(picture, name, inner.get_graph(xray=xray is True or xray - 1))
+            open_subgraph(picture, name, inner.get_graph(xray=xray is True or xray - 1))
     return picture
 
 
@@ -119,7 +119,7 @@ def _steps(plan: Plan, choices: Choices) -> Iterator[tuple[list[str], bool]]:
         due.discard(END)
 
 
-def _open(picture: Picture, name: str, inner: Graph) -> None:
+def open_subgraph(picture: Picture, name: str, inner: Graph) -> None:
     """Put the nodes of a subgraph in the place of the node that runs it."""
     inner.trim_first_node()
     inner.trim_last_node()
