@@ -167,7 +167,7 @@ def load(run: Run, head: Head | None, horizon: int | None = None) -> None:
     if head is not None:
         run.log.start_from(head, horizon)
         run.step = head.checkpoint.step + 1
-        frontier.joins, frontier.deferred = head.checkpoint.joins, [*head.checkpoint.deferred]
+        frontier.joins, frontier.deferred = {**head.checkpoint.joins}, [*head.checkpoint.deferred]
         run.state.books = stored.books(head, head.is_latest or horizon == head.end)
         run.state.fill(defaults=head.checkpoint.source != "input")
         if head.notes and head.is_latest:

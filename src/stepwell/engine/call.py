@@ -27,24 +27,30 @@ class Cancelled(BaseException):
     """Unwinds a run whose caller has gone."""
 
 
+def call_now(scope: Scope, action: Action, argument: Any) -> Any:
+    """What the sync driver does with a `Call`. Going through the driver takes as long again."""
+    function = action.sync
+    if function is None:
+        raise TypeError(
+            f'No synchronous function provided to "{action.name}". It is async, so run the graph '
+            "with ainvoke or astream."
+        )
+    if action.wants:
+        function = _bound(function, action, scope)
+    return scope.enter().run(function, argument)
+
+
+def _bound(function: Callable[..., Any], action: Action, scope: Scope) -> Callable[..., Any]:
+    return partial(function, **{name: get(scope) for name, get in action.wants})
+
+
 class Call(Struct, Interruptible, eq=False):
     scope: Scope
     action: Action
     argument: Any
 
-    def _bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return partial(function, **{name: get(self.scope) for name, get in self.action.wants})
-
     def run(self) -> Any:
-        function = self.action.sync
-        if function is None:
-            raise TypeError(
-                f'No synchronous function provided to "{self.action.name}". It is async, so run '
-                "the graph with ainvoke or astream."
-            )
-        if self.action.wants:
-            function = self._bound(function)
-        return self.scope.enter().run(function, self.argument)
+        return call_now(self.scope, self.action, self.argument)
 
     async def arun(self) -> Any:
         scope, function = self.scope, self.action.coroutine
@@ -52,7 +58,7 @@ class Call(Struct, Interruptible, eq=False):
             if function is None:
                 return await self._in_thread()
             if self.action.wants:
-                function = self._bound(function)
+                function = _bound(function, self.action, scope)
             context = scope.enter()
             running = _within(context, context.run(function, self.argument), scope.run.gate)
             if scope.timeout is None or self.action is not scope.node.action:

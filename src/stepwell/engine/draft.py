@@ -68,7 +68,7 @@ class Draft(Struct, eq=False):
         shape, values = self.shape, self.given
         given = {name: values[name] for name in shape.names if name in values}
         if shape.hidden and shape.build is None:
-            given = {name: value for name, value in given.items() if name not in shape.hidden}
+            given = without(given, shape.hidden)
         if private:
             self.originals = {
                 name: value
@@ -133,6 +133,10 @@ class Draft(Struct, eq=False):
             for name, old in self.originals.items()
             if not ((name in seen and seen[name].is_intact()) or same(given[name], old))
         }
+
+
+def without(values: dict[str, Any], names: frozenset[str]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}
 
 
 def _rebound(given: dict[str, Any], view: dict[str, Any]) -> dict[str, Any]:

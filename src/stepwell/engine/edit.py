@@ -16,6 +16,7 @@ from stepwell.checkpoint.address import Address
 from stepwell.constants import END, START
 from stepwell.effects import Machine
 from stepwell.engine import begin, lifecycle, places, stored
+from stepwell.engine.fan import DRIVERS_LOOP
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import EDIT, coerce, read, read_input, suggest
 from stepwell.engine.run import Run
@@ -34,7 +35,7 @@ _INPUT, _COPY = "__input__", "__copy__"
 def edit(run: Run, supersteps: Sequence[Sequence[StateUpdate]]) -> Machine[Any]:
     """Return the config of the new checkpoint. If any edit is refused, none is stored."""
     at, status = Address.of(run.settings.config), None
-    run.ns, run.wants_output = at.ns, False
+    run.ns, run.wants_output, run.loop = at.ns, False, (yield DRIVERS_LOOP)
     try:
         head = yield from lifecycle.claim(run, at)
         log = run.log

@@ -236,7 +236,11 @@ class Events:
                 "config": config(run.checkpoint_id),
                 "parent_config": config(record.parent) if record.parent else None,
                 "values": pick(values, plan.only_field or list(values)),
-                "metadata": {"source": record.source, "step": record.step, "parents": run.parents},
+                "metadata": {
+                    "source": record.source,
+                    "step": record.step,
+                    "parents": {**run.parents},
+                },
                 "next": [task.name for task in run.frontier.tasks],
                 "tasks": [
                     self._planned(task, log.session.thread_id) for task in run.frontier.tasks

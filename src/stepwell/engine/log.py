@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import is_
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +61,7 @@ class Log:
         """The state that the stored inputs of the current tasks refer to."""
         self.input_result: Result | None = None
         """That of the input, which is applied before its checkpoint is made."""
-        self.skips: list[int] = []
+        self.skips: Sequence[int] = ()
         self.began = 0
         """When the run took up its step again, if it has."""
         self._shape = run.settings.shape
@@ -104,7 +104,8 @@ class Log:
 
     def note(self, note: Note) -> None:
         if self.unsaved is None and self.head is not None:
-            self.head.end = max(self.session.add(self.run.ns, note).seq, self.head.end)
+            if (seq := self.session.add(self.run.ns, note).seq) > self.head.end:
+                self.head.end = seq
             self.head.notes.append(note)
 
     def finished(self, task: Task) -> None:
@@ -246,7 +247,9 @@ def _cost_limit(tree: dict[str, Tree], cost: int) -> int:
     if cost <= _SLACK_BYTES:
         return _SLACK_BYTES
     size = sum(len(encode(branch)) for branch in tree.values())
-    return 2 * (size if size < MAX_RECORD_BYTES // 2 else cost) + _SLACK_BYTES
+    limit = 2 * (size if size < MAX_RECORD_BYTES // 2 else cost) + _SLACK_BYTES
+    # Measuring takes time too, so it is not done again at once.
+    return limit if cost > limit else max(limit, cost + cost // 4)
 
 
 def _is_large(tree: Tree) -> bool:

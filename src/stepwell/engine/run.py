@@ -10,7 +10,7 @@ Invariants:
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -27,7 +27,7 @@ from stepwell.engine.questions import derived_id
 from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.settings import DEFAULT_RECURSION_LIMIT, Settings
 from stepwell.engine.state import State
-from stepwell.engine.task import Task, in_write_order
+from stepwell.engine.task import NOTHING, Task, in_write_order
 from stepwell.engine.work import perform
 from stepwell.errors import GraphDrained, GraphInterrupt, GraphRecursionError
 from stepwell.journal import records
@@ -98,7 +98,7 @@ class Run(Struct, eq=False, weakref=True):
     # These are set in a subgraph.
     parent: Scope | None = None
     ns: str = ""
-    parents: dict[str, str] = {}
+    parents: Mapping[str, str] = NOTHING
     caller: str = ""
     contribution: Contribution | None = None
     is_its_node: bool = False

@@ -70,9 +70,8 @@ class State:
     def order(self) -> None:
         """Put the keys in the order of the schema, as nodes see them."""
         values = self.values
-        names = [*filter(values.__contains__, self.plan.fields)]
-        if names != [*values]:
-            for name in names:
+        if [*values] != [*self.plan.fields]:
+            for name in [*filter(values.__contains__, self.plan.fields)]:
                 values[name] = values.pop(name)
         self._ordered = len(values)
 
@@ -126,7 +125,11 @@ class State:
 def pick(values: dict[str, Any], keys: str | Iterable[str]) -> Any:
     if isinstance(keys, str):
         return values.get(keys)
-    return {key: values[key] for key in keys if key in values}
+    picked = {}
+    for key in keys:
+        if key in values:
+            picked[key] = values[key]
+    return picked
 
 
 def with_finished(plan: Plan, values: dict[str, Any], tasks: list[Task]) -> dict[str, Any]:

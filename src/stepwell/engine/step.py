@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from stepwell.engine.task import NOTHING, Outcome, Task
 from stepwell.engine.work import perform
 from stepwell.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, UnstorableValueError
 from stepwell.journal.codec import Tree
+from stepwell.journal.records import Checkpoint
 from stepwell.journal.tracker import Tracker
 from stepwell.types import Command, Send
 
@@ -153,7 +154,7 @@ def writes_any(outcome: Outcome, names: Sequence[str]) -> bool:
     for name, _ in outcome.shown:
         if name in names:
             return True
-    return any(name in names for name in outcome.edits)
+    return bool(outcome.edits) and not outcome.edits.keys().isdisjoint(names)
 
 
 def apply_together(run: Run, tasks: list[Task]) -> None:
@@ -195,14 +196,13 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
             if outcome.routes:
                 add_routes(record.routes, task)
             if outcome.marks is not NOTHING:
-                for kind, entries in outcome.marks.items():
-                    record.marks.setdefault(kind, []).extend(entries)
+                _add_marks(record, outcome.marks)
             if not task.is_saved and not task.is_handling:
                 early = log.input_result if task.is_applied else None
                 record.results.append(log.result(task) if early is None else early)
         tree = run.state.sync()
         if run.mask is not None and (hidden := _secret_answers(run.mask, run.answers)):
-            record.marks["hidden"] = hidden
+            _add_marks(record, {"hidden": hidden})
         frontier.advance(tasks)
         log.commit(record, tree)
     except BaseException:
@@ -211,6 +211,12 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
         raise
     if run.answers:
         run.answers.clear()
+
+
+def _add_marks(record: Checkpoint, marks: Mapping[str, list[Tree]]) -> None:
+    found = record.marks = {**record.marks}
+    for kind, entries in marks.items():
+        found.setdefault(kind, []).extend(entries)
 
 
 def _secret_answers(mask: Mask, answers: dict[str, Tree]) -> list[Tree]:

@@ -21,6 +21,7 @@ from stepwell.journal.writes import pack, spelled_out, unpack
 from stepwell.types import Interrupt, Overwrite, Send
 
 State = dict[str, Tree]
+_NO_KEYS: list[str] = []
 
 
 class Planner:
@@ -34,18 +35,20 @@ class Planner:
     def target(self, target: Destination) -> Target:
         if isinstance(target, str):
             return target
-        arg, shared = target.arg, []
+        arg, shared = target.arg, _NO_KEYS
         if type(arg) is dict and not self._names.isdisjoint(arg):
-            shared = [key for key, value in arg.items() if self._is_shared(key, value)]
-            arg = {
-                k: None if k in shared else v for k, v in arg.items() if k not in self._untracked
-            }
+            arg, shared = self._without_shared(arg)
         try:
             return Planned(
                 target.node, freeze(arg), shared, target.timeout and freeze(target.timeout)
             )
         except Refused as error:
             raise refusal(f"the input sent to {target.node!r}", error) from None
+
+    def _without_shared(self, arg: dict[Any, Any]) -> tuple[dict[Any, Any], list[str]]:
+        shared = [key for key, value in arg.items() if self._is_shared(key, value)]
+        kept = {k: None if k in shared else v for k, v in arg.items() if k not in self._untracked}
+        return kept, shared
 
     def _is_shared(self, key: Any, value: Any) -> bool:
         is_small = type(value) in ATOMS and not (type(value) is str and len(value) > SHORT_TEXT)
@@ -90,7 +93,7 @@ def writes_of(stored: Sequence[Written | str], state: State) -> list[Write]:
 def result(plan: Plan, index: int, outcome: Outcome, state: State) -> Result:
     stored = Result(index, written(plan, outcome.writes, state))
     if outcome.whole:
-        stored.whole = written(plan, [w for w in outcome.shown if w[0] in outcome.whole], state)
+        stored.whole = written(plan, _returned_whole(outcome), state)
     if outcome.edits:
         stored.edits = written(plan, list(outcome.edits.items()), state)
     if outcome.goto or outcome.routes != ():
@@ -99,10 +102,15 @@ def result(plan: Plan, index: int, outcome: Outcome, state: State) -> Result:
         stored.routes = None if outcome.routes is None else list(map(target, outcome.routes))
     if outcome.parent:
         stored.parent = [freeze_at("a Command to the parent", one) for one in outcome.parent]
-    stored.handled, stored.pauses = outcome.is_handled, outcome.pauses
+    if outcome.is_handled or outcome.pauses:
+        stored.handled, stored.pauses = outcome.is_handled, outcome.pauses
     if outcome.marks:
         stored.marks = dict(outcome.marks)
     return stored
+
+
+def _returned_whole(outcome: Outcome) -> list[Write]:
+    return [write for write in outcome.shown if write[0] in outcome.whole]
 
 
 def outcome_of(stored: Result, state: State) -> Outcome:

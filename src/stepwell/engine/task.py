@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from stepwell.journal.codec import Tree
+from stepwell.journal.records import NOTHING as NOTHING
 from stepwell.journal.records import Planned
 from stepwell.types import Command, Interrupt, Send
 
 Write: TypeAlias = tuple[str, Any]
 Destination: TypeAlias = str | Send
-
-NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 
 # These are made at every step, and a struct is made several times faster than a plain class.

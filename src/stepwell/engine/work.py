@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from stepwell.effects import Machine, Sleep
 from stepwell.engine import outcome as outcomes
 from stepwell.engine import policies, stored
-from stepwell.engine.call import Call
-from stepwell.engine.draft import new_draft, sent_draft
+from stepwell.engine.call import Call, call_now
+from stepwell.engine.draft import new_draft, sent_draft, without
 from stepwell.engine.plan import Node, Router
 from stepwell.engine.scope import Scope
-from stepwell.engine.state import changed_fields, impure_writes
+from stepwell.engine.state import changed_fields, impure_writes, pick
 from stepwell.engine.task import NOTHING, Destination, Task
 from stepwell.errors import (
     GraphBubbleUp,
@@ -151,11 +151,11 @@ def _sent_argument(scope: Scope, send: Send) -> Any:
     else:
         argument = stored.argument(task.planned, run.log.planned_tree)
         if run.plan.untracked and type(send.arg) is dict:
-            argument |= {k: v for k, v in send.arg.items() if k in run.plan.untracked}
+            argument |= pick(send.arg, run.plan.untracked)
     if type(argument) is not dict:
         return argument
     if node.shape.hidden:
-        argument = {k: v for k, v in argument.items() if k not in node.shape.hidden}
+        argument = without(argument, node.shape.hidden)
     if run.plan.reducers.keys().isdisjoint(argument):
         return argument
     scope.draft = sent_draft(run.plan, node.shape, run.state.values, argument)
@@ -189,11 +189,11 @@ def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
     action = scope.node.action
     try:
         if action.machine is None or scope.timeout is not None:
-            returned = yield Call(scope, action, argument)
-            if (
-                type(returned) is not dict
-                and (inner := scope.run.plan.as_action(returned)) is not None
-            ):
+            if scope.run.loop is None:
+                returned = call_now(scope, action, argument)
+            else:
+                returned = yield Call(scope, action, argument)
+            if type(returned) is not dict and (inner := scope.run.plan.as_action(returned)):
                 returned = yield Call(scope, inner, argument)
         else:
             returned = yield from action.machine(scope, argument)
@@ -263,10 +263,12 @@ def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
         draft = new_draft(run.plan, router.shape, values, run.stop - run.step, False)
         if not action.only_reads:
             run.state.is_exposed = True
-        if run.watchers is None:
-            chosen = yield Call(scope, action, draft.view)
-        else:
+        if run.watchers is not None:
             chosen = yield from run.watchers.call(scope, action, draft.view)
+        elif run.loop is None:
+            chosen = call_now(scope, action, draft.view)
+        else:
+            chosen = yield Call(scope, action, draft.view)
         if (assigned := draft.assigned()) is not NOTHING:
             raise InvalidUpdateError(
                 f"The router {action.name!r} after {scope.node.name!r} assigns to the state "

@@ -170,7 +170,7 @@ def _model(cls: Any) -> _Forms:
 
 def _constant_defaults(cls: Any) -> dict[str, Any]:
     return {
-        name: field.get_default(call_default_factory=True)
+        name: field.default_factory() if field.default_factory else field.default
         for name, field in cls.model_fields.items()
         if field.default_factory in (list, dict)
         or (field.default_factory is None and not field.is_required())
@@ -226,4 +226,6 @@ def _model_builder(cls: Any) -> Thawer:
 def _default_maker(field: Any) -> Callable[[], Any]:
     if field.default_factory in (list, dict):
         return field.default_factory  # type: ignore[no-any-return]
+    if type(field.default) in (list, dict) and not field.default:
+        return type(field.default)
     return functools.partial(field.get_default, call_default_factory=True, validated_data={})

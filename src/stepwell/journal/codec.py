@@ -101,6 +101,8 @@ def freeze(value: Any, depth: int = 0) -> Tree:
     elif depth > MAX_DEPTH:
         raise too_deep()
     elif kind is list:
+        if len(value) >= _BULK and _are_bare(value):
+            return value.copy()
         items = []
         for item in value:
             items.append(item if type(item) is str and item.isascii() else freeze(item, depth + 1))
@@ -112,6 +114,14 @@ def freeze(value: Any, depth: int = 0) -> Tree:
                 tree[key] = freeze(item, depth + 1)
         return tree
     return (FREEZERS.get(kind) or _find_freezer(kind))(value, depth + 1)
+
+
+def _are_bare(items: list[Any]) -> bool:
+    """Say whether a list has only integers, or only floats, that JSON can hold."""
+    kind = type(items[0])
+    if kind not in (int, float) or {*map(type, items)} != {kind}:
+        return False
+    return bool(sum(map(abs, items)) < _INT_LIMIT)
 
 
 def freeze_at(where: str, value: Any) -> Tree:

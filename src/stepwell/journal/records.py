@@ -7,7 +7,8 @@ notes about its tasks, and then by the next checkpoint. No record is ever change
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -29,6 +30,8 @@ FORMER = "__former__"
 """In an imported thread, the present id of each question by the one that it had."""
 BOOKS = frozenset({GIVEN, LEDGER, UNDO, ENDING, SPENT, VERSION, EDITS, FORMER})
 
+NOTHING: Mapping[Any, Any] = MappingProxyType({})
+"""A default that need not be made for each record."""
 MASK = "***"
 EXPIRED = {"$": "expired"}
 """Stands as the answer to a question whose deadline has passed."""
@@ -77,7 +80,7 @@ class Result(_Part):
     parent: Sequence[Tree] = ()
     handled: bool = False
     pauses: bool = False
-    marks: dict[str, list[Tree]] = {}
+    marks: Mapping[str, list[Tree]] = NOTHING
 
 
 class Question(_Part):
@@ -106,13 +109,13 @@ class Checkpoint(_Record):
     next: list[Target] = []
     routes: dict[str, list[str]] = {}
     """Where each node's routers sent the run."""
-    joins: dict[str, list[str]] = {}
+    joins: Mapping[str, list[str]] = NOTHING
     deferred: Sequence[str] = ()
     results: list[Result] = []
     """Of the parent's tasks, if no note has them."""
-    skips: list[int] = []
+    skips: Sequence[int] = ()
     """After a fork, the two records between which everything belongs to another branch."""
-    parents: dict[str, str] = {}
+    parents: Mapping[str, str] = NOTHING
     """In a subgraph, the checkpoint of each graph above it, by namespace."""
     caller: str = ""
     """In a subgraph, the call that this run of it belongs to."""
@@ -120,7 +123,7 @@ class Checkpoint(_Record):
     actor: str | None = None
     began: int = 0
     """When its step began, if that was not when its parent was made."""
-    marks: dict[str, list[Tree]] = {}
+    marks: Mapping[str, list[Tree]] = NOTHING
     """What its step's tasks noted for the audit trail."""
     secret: Sequence[str] = ()
     """The fields that no tool may show."""

@@ -74,6 +74,8 @@ def throughout(value: Any) -> Seen:
             inside = one.values()
         elif cls is list:
             containers += one, _END
+            if len(one) > _BATCH and ATOMS.issuperset(map(type, one)):
+                continue
         elif is_model(cls):
             # What a model itself holds has a fixed length, and serves as an end.
             containers += (fields := one.__dict__), one
