@@ -78,11 +78,8 @@ class BaseCheckpointSaver(Closing):
         newest_first: bool,
         only_links: bool = False,
     ) -> builtins.list[Stored]:
-        rows, stored = (
-            self.backend.read(thread_id, ns, low, high, limit, newest_first),
-            self.codec.stored,
-        )
-        return [stored(thread_id, row, only_links and row.is_checkpoint) for row in rows]
+        rows = self.backend.read(thread_id, ns, low, high, limit, newest_first)
+        return self.codec.page(thread_id, rows, only_links)
 
     def reader(self, thread_id: str, ns: str = "") -> Reader:
         self.desk.collect(thread_id)

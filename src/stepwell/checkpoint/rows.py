@@ -58,19 +58,31 @@ class RowCodec:
             body = self._header + self._key.seal(thread_id, ns, seq, body)
         return Row(seq, ns, type(record) is Checkpoint, checksum(body), body)
 
-    def stored(self, thread_id: str, row: Row, as_link: bool = False) -> Stored:
-        body = row.body
+    def stored(self, thread_id: str, row: Row) -> Stored:
+        return self.page(thread_id, (row,))[0]
+
+    def page(self, thread_id: str, rows: Sequence[Row], only_links: bool = False) -> list[Stored]:
+        found, is_sealed, decode = [], self._key is not None, records.decode
+        decode_checkpoint = records.decode_link if only_links else decode
         try:
-            if checksum(body) != row.checksum:
-                raise ValueError("its checksum does not match")
-            if self._key is not None or body[:1] == _MARK:
-                body = self._opened(thread_id, row)
-            return Stored(row.seq, records.decode(body, as_link), len(row.body))
-        except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
+            for row in rows:
+                body = row.body
+                if checksum(body) != row.checksum:
+                    raise ValueError("its checksum does not match")
+                if is_sealed or body[0] == _MARK[0]:
+                    body = self._opened(thread_id, row)
+                try:
+                    record = decode_checkpoint(body) if row.is_checkpoint else decode(body)
+                except msgspec.ValidationError:
+                    records.refuse_if_newer(body)
+                    raise
+                found.append(Stored(row.seq, record, len(row.body)))
+        except (msgspec.DecodeError, ValueError, TypeError, IndexError, RecursionError) as error:
             raise CorruptRecordError(
                 f"Record {row.seq} of thread {thread_id!r} is corrupt: {error}. Restore the store "
                 "from a backup, or go on from an earlier checkpoint."
             ) from error
+        return found
 
     def _opened(self, thread_id: str, row: Row) -> bytes:
         body = row.body

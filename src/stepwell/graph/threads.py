@@ -17,6 +17,7 @@ from stepwell.engine.snapshot import snapshot
 from stepwell.engine.task import NOTHING, Task
 from stepwell.graph import launch
 from stepwell.graph.subgraphs import subgraph_of
+from stepwell.journal.codec import bulk
 from stepwell.journal.records import EDITS
 from stepwell.types import StateSnapshot, StateUpdate
 
@@ -64,12 +65,12 @@ def _locate(graph: AnyGraph, config: Config) -> tuple[AnyGraph, Address]:
 def state(graph: AnyGraph, config: Config, subgraphs: bool) -> StateSnapshot:
     saver = saver_of(graph)
     inner, at = _locate(graph, config)
-    head = saver.load(at)
-    if head is None:
-        asked = cast("RunnableConfig", as_config(config))
-        return StateSnapshot({}, (), asked, None, None, None, (), ())
-    state_of = partial(_task_state, graph, inner, at, subgraphs)
-    return snapshot(inner.plan, at, head, at.checkpoint_id is None, state_of)
+    with bulk():
+        if (head := saver.load(at)) is None:
+            asked = cast("RunnableConfig", as_config(config))
+            return StateSnapshot({}, (), asked, None, None, None, (), ())
+        state_of = partial(_task_state, graph, inner, at, subgraphs)
+        return snapshot(inner.plan, at, head, at.checkpoint_id is None, state_of)
 
 
 def _task_state(

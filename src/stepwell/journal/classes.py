@@ -189,35 +189,29 @@ def _model_builder(cls: Any) -> Thawer:
     allows_extra = cls.model_config.get("extra") == "allow"
 
     @functools.lru_cache(maxsize=64)
-    def layout(keys: tuple[str, ...]) -> tuple[dict[str, Any], list[Any], set[str], list[str]]:
+    def layout(*keys: str) -> tuple[dict[str, Any], list[Any], list[str]]:
         """For trees with these keys: the fields in order, how to make those that are left out,
-        the keys that are fields, and the keys that are not."""
+        and the keys that are fields."""
         start = {n: defaults.get(n) for n in cls.model_fields if n in optional or n in keys}
         makers = [
             (name, _default_maker(field))
             for name, field in optional.items()
             if name not in keys and (name not in defaults or type(defaults[name]) not in ATOMS)
         ]
-        return start, makers, set(keys) - _NOT_FIELDS, [*_NOT_FIELDS.intersection(keys) - {"$"}]
+        return start, makers, [key for key in keys if key not in _NOT_FIELDS]
 
     def rebuild(tree: dict[str, Any]) -> Any:
-        start, makers, given, others = layout((*tree,))
-        value, fields, private = _new(cls), start | tree, None
-        extra: Any = {} if allows_extra else None
-        del fields["$"]
+        start, makers, names = layout(*tree)
+        value, fields = _new(cls), start.copy()
         for name, make in makers:
             fields[name] = make()
-        for name in given:
-            if type(fields[name]) not in ATOMS:
-                fields[name] = thaw(fields[name])
-        if others:
-            kept = dict(zip(others, map(thaw, map(fields.pop, others)), strict=True))
-            given, private = kept.get("$set", given), kept.get("$private")
-            extra = kept.get("$extra", extra)
+        for name in names:
+            item = tree[name]
+            fields[name] = item if type(item) in ATOMS else thaw(item)
         set_fields(value, fields)
-        set_given(value, {*given})
-        set_extra(value, extra)
-        set_private(value, private)
+        set_given(value, {*tree.get("$set", names)})
+        set_extra(value, thaw(tree["$extra"]) if "$extra" in tree else {} if allows_extra else None)
+        set_private(value, thaw(tree["$private"]) if "$private" in tree else None)
         return value
 
     return rebuild

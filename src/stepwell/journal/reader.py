@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
+from operator import attrgetter
 from typing import Protocol
 
 from msgspec import Struct
@@ -20,6 +22,7 @@ RECORD_COST = 100
 """Reading one more record takes about as long as reading this many more bytes."""
 _LINKED = (Checkpoint, Link)
 _FIRST_PAGE, _LARGEST_PAGE = 4, 1024
+_size = attrgetter("size")
 
 
 class Stored(Struct, gc=False):
@@ -116,6 +119,8 @@ class Reader:
 
     def _head(self, record: Checkpoint, notes: list[Stored], newer: Checkpoint | None) -> Head:
         results = []
+        if self._wants_one:
+            self._move_to(record, in_one_go=True)
         if newer is not None and newer.parent == record.id and newer.results:
             self._move_to(newer)
             results = [self._spelled_out(result) for result in newer.results]
@@ -146,41 +151,52 @@ class Reader:
         self._checkpoints |= {s.seq: s for s in page if type(s.record) in _LINKED}
         return bool(page)
 
-    def _move_to(self, target: Checkpoint) -> int:
-        """Make the tree that of `target`, and return what it costs to fold."""
-        applied, tree = self._applied, self._tree
+    def _move_to(self, target: Checkpoint, in_one_go: bool = False) -> int:
+        """Make the tree that of `target`, and return what it costs to fold.
+
+        After a move `in_one_go`, the tree can go back only to where that began.
+        """
+        applied = self._applied
+        if applied and next(reversed(applied)) == (seq := seq_of(target.id)):
+            return applied[seq][1]
         with bulk():
             path, start = self._path_to(target)
             while applied and next(reversed(applied)) != start:
                 for undo in reversed(applied.popitem()[1][0]):
-                    apply(tree, undo)
+                    apply(self._tree, undo)
             cost = applied[start][1] if start else 0
-            for stored in reversed(path):
-                undos = []
-                try:
-                    for change in stored.record.changes:  # type: ignore[union-attr]
-                        if change[0] == "copy":
-                            undos += [apply(tree, plain) for plain in self._copied(change)]
-                        else:
-                            undos.append(apply(tree, change))
-                except (LookupError, TypeError, ValueError, AttributeError) as error:
-                    raise CorruptRecordError(f"Record {stored.seq} does not fit.") from error
-                cost += stored.size + RECORD_COST
-                applied[stored.seq] = undos, cost
+            path.reverse()
+            for stretch in [path] if in_one_go else zip(path):
+                cost += sum(map(_size, stretch)) + RECORD_COST * len(stretch)
+                applied[stretch[-1].seq] = self._apply(stretch), cost
         return cost
+
+    def _apply(self, stretch: Sequence[Stored]) -> list[Change]:
+        tree = self._tree
+        undos: list[Change] = []
+        try:
+            for stored in stretch:
+                for change in stored.record.changes:  # type: ignore[union-attr]
+                    if change[0] == "copy":
+                        undos += map(apply, repeat(tree), self._copied(change))
+                    else:
+                        undos.append(apply(tree, change))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise CorruptRecordError(f"Record {stored.seq} does not fit.") from error
+        return undos
 
     def _path_to(self, target: Checkpoint) -> tuple[list[Stored], int]:
         """The checkpoints from `target` back to one that is applied (or 0), and that one."""
-        seq, path, known = seq_of(target.id), [], self._checkpoints
-        while seq and seq not in self._applied:
+        seq, path, known, applied = seq_of(target.id), [], self._checkpoints, self._applied
+        while seq and seq not in applied:
             while seq not in known:
                 if self._high < seq or not self._read_more(target.base):
                     raise CorruptRecordError(
                         f"Record {seq}, which checkpoint {target.id} builds on, is missing. "
                         "Restore the store from a backup, or go on from an earlier checkpoint."
                     )
-            path.append(known[seq])
-            record: Checkpoint = known[seq].record  # type: ignore[assignment]
+            path.append(stored := known[seq])
+            record: Checkpoint = stored.record  # type: ignore[assignment]
             if record.base == seq:
                 return path, 0
             if not 0 < (parent := seq_of(record.parent)) < seq:

@@ -7,9 +7,9 @@ notes about its tasks, and then by the next checkpoint. No record is ever change
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import UNSET, Struct
@@ -18,6 +18,7 @@ from stepwell.errors import FormatVersionError, UnstorableValueError
 from stepwell.journal.codec import Tree
 
 FORMAT = 1
+_Readable: TypeAlias = Annotated[int, msgspec.Meta(le=FORMAT)]
 MAX_RECORD_BYTES = 500_000_000
 
 # The books: what the engine keeps in a state beside its fields.
@@ -92,7 +93,7 @@ class Question(_Part):
 
 
 class _Record(_Part, tag_field="type", tag=str.lower):
-    v: int
+    v: _Readable
 
 
 class Checkpoint(_Record):
@@ -196,7 +197,7 @@ Record: TypeAlias = Checkpoint | Note
 class Link(Struct, gc=False):
     """As much of a checkpoint as folding needs. It is twice as quick to decode."""
 
-    v: int
+    v: _Readable
     base: int
     parent: str = ""
     changes: list[Any] = []
@@ -207,8 +208,8 @@ class _Versioned(Struct):
 
 
 encode = msgspec.json.Encoder().encode
-_decode_link = msgspec.json.Decoder(Link).decode
-_decode = msgspec.json.Decoder(Record).decode
+decode: Callable[[bytes], Any] = msgspec.json.Decoder(Record).decode
+decode_link: Callable[[bytes], Any] = msgspec.json.Decoder(Link).decode
 
 
 def too_large(record: Record, size: int) -> UnstorableValueError:
@@ -221,16 +222,9 @@ def too_large(record: Record, size: int) -> UnstorableValueError:
     )
 
 
-def decode(body: bytes, as_link: bool = False) -> Any:
-    """Raises `msgspec.DecodeError` if `body` is no record."""
-    try:
-        record = _decode_link(body) if as_link else _decode(body)
-    except msgspec.ValidationError:
-        check_format(msgspec.json.decode(body, type=_Versioned).v)
-        raise
-    if record.v > FORMAT:
-        check_format(record.v)
-    return record
+def refuse_if_newer(body: bytes) -> None:
+    """For a body that does not decode."""
+    check_format(msgspec.json.decode(body, type=_Versioned).v)
 
 
 def check_format(version: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
 from typing import Any, TypeVar
 
 from msgspec.json import decode, encode
@@ -112,9 +113,7 @@ class SqliteBackend:
     ) -> list[Row]:
         # SQLite uses a partial index only if the query repeats the index's condition.
         query = _READ.format("AND ns != ''" if ns else "", "DESC" if newest_first else "")
-        return [
-            Row(*row) for row in self._database.execute(query, (thread_id, ns, low, high, limit))
-        ]
+        return [*starmap(Row, self._database.execute(query, (thread_id, ns, low, high, limit)))]
 
     def thread(self, thread_id: str) -> ThreadRow | None:
         found = self._database.execute(_THREAD, (thread_id,))
