@@ -185,13 +185,15 @@ def _reject_if_bad(run: Run, task: Task) -> None:
 def commit(run: Run, log: Log, tasks: list[Task]) -> None:
     """Queue the checkpoint of a step whose updates have been applied."""
     frontier, record = run.frontier, run.checkpoint("loop", [])
-    before = frontier.tasks, frontier.joins, frontier.deferred
+    before, has_goto = (frontier.tasks, frontier.joins, frontier.deferred), False
     try:
         for task in tasks:
             outcome = task.outcome
             assert outcome is not None
             if (name := task.ran_as or task.name) not in record.nodes:
                 record.nodes.append(name)
+            if outcome.goto:
+                has_goto = True
             if outcome.routes:
                 add_routes(record.routes, task)
             if outcome.marks:
@@ -204,6 +206,8 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
         if run.mask is not None and (hidden := _secret_answers(run.mask, run.answers)):
             record.marks["hidden"] = hidden
         frontier.advance(tasks)
+        if has_goto:
+            record.marks["goto"] = _gotos(tasks, frontier.tasks)
         log.commit(record, tree)
     except BaseException:
         frontier.tasks, frontier.joins, frontier.deferred = before
@@ -211,6 +215,16 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
         raise
     if run.answers:
         run.answers.clear()
+
+
+def _gotos(tasks: list[Task], upcoming: list[Task]) -> list[Tree]:
+    """Each task's index and node, and where its command led. A `Send` is its place in `next`."""
+    sent = {id(task.send): task.index for task in upcoming}
+    return [
+        [task.index, task.name, [sent.get(id(to), to) for to in task.outcome.goto]]
+        for task in tasks
+        if task.outcome is not None and task.outcome.goto
+    ]
 
 
 def _secret_answers(mask: Mask, answers: dict[str, Tree]) -> list[Tree]:
