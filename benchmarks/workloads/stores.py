@@ -63,9 +63,9 @@ def exercise(run, n, kind, count):
     keys = [str(i % n) for i in range(count)]
     item = calls(run, "get", count, lambda i: store.get(NAMESPACE, keys[i]), power=0)
     assert item.value == memory((count - 1) % n)
-    few = count // 10
-    assert len(calls(run, "search", few, lambda i: store.search(NAMESPACE))) == min(n, 10)
-    found = calls(run, "filter", 10, lambda i: store.search(NAMESPACE, filter={"group": 2}))
+    few = count // 2
+    assert len(calls(run, "search", few, lambda i: store.search(NAMESPACE), 0)) == min(n, 10)
+    found = calls(run, "filter", 30, lambda i: store.search(NAMESPACE, filter={"group": 2}))
     assert {item.value["group"] for item in found} == {2}
     assert calls(run, "namespaces", few, lambda i: store.list_namespaces()) == [NAMESPACE]
 
@@ -86,6 +86,34 @@ def store_sqlite(run, n):
 def store_postgres(run, n):
     """PostgresStore."""
     exercise(run, n, "postgres", 100)
+
+
+def serve_users(run, n, kind):
+    store, put = open_store(run, kind), run.use("store.base").PutOp
+    users = [("users", f"user-{i:06}") for i in range(n)]
+    for start in range(0, n, 100):
+        store.batch([put(u, str(i), memory(i)) for u in users[start : start + 100] for i in (1, 2)])
+    assert len(calls(run, "search one", 100, lambda i: store.search(users[i % n]), power=0)) == 2
+    assert len(calls(run, "search all", 50, lambda i: store.search(("users",)))) == min(2 * n, 10)
+    assert calls(run, "namespaces", 50, lambda i: store.list_namespaces()) == users[:100]
+
+
+@workload(500, "users")
+def users_memory(run, n):
+    """InMemoryStore, with a namespace of two items for each user."""
+    serve_users(run, n, "memory")
+
+
+@workload(500, "users", waits=True)
+def users_sqlite(run, n):
+    """The same on SQLite."""
+    serve_users(run, n, "sqlite")
+
+
+@workload(500, "users", needs=("postgres",), waits=True)
+def users_postgres(run, n):
+    """The same on PostgreSQL."""
+    serve_users(run, n, "postgres")
 
 
 def search_by_meaning(run, n, kind):

@@ -53,11 +53,16 @@ def test_values_come_back_exactly(store):
 
 
 def test_edits_by_the_caller_never_reach_the_store(store):
-    value = {"tags": [{"n": 1}]}
-    store.put(NS, "k", value)
-    for held in (value, store.get(NS, "k").value, store.search(NS)[0].value):
-        held["tags"][0]["n"] = 2
-    assert store.get(NS, "k").value == {"tags": [{"n": 1}]}
+    def make():
+        return {"tags": [{"n": 1}], "flat": [1], "empty": {}, "pair": ([], Loan(Decimal(1)))}
+
+    store.put(NS, "k", value := make())
+    batched = store.batch([GetOp(NS, "k")])[0]
+    for held in (value, store.get(NS, "k").value, store.search(NS)[0].value, batched.value):
+        held["tags"][0]["n"] = held["empty"]["n"] = held["pair"][1].amount = held["more"] = 2
+        held["flat"].append(2)
+        held["pair"][0].append(2)
+    assert store.get(NS, "k").value == make()
 
 
 def test_a_batch_with_a_refused_value_writes_nothing(store):
@@ -99,6 +104,32 @@ def test_a_prefix_matches_whole_labels_as_plain_text(store):
         assert keys(store.search((), filter={label: label})) == [label]
     assert store.list_namespaces(prefix=("u1",)) == [("u1", "notes")]
     assert store.list_namespaces(max_depth=1) == sorted((label,) for label in labels)
+
+
+def test_namespaces_are_listed_page_by_page(store):
+    users = [f"u{n}{mark}" for n in range(6) for mark in ("", "-", " 张")]
+    spaces = [("users", user, *rest) for user in users for rest in [(), ("a",), ("b",), ("b", "c")]]
+    store.batch([PutOp(space, key, {}) for space in [*spaces, ("z",)] for key in "xy"])
+    for depth in (None, 0, 1, 2, 3):
+        for suffix in ((), ("b",)):
+            matching = [s for s in [*spaces, ("z",)] if not suffix or s[-1:] == suffix]
+            expected = sorted({space[:depth] for space in matching})
+            for offset in (0, 1, 17):
+                page = store.list_namespaces(suffix=suffix, max_depth=depth, limit=3, offset=offset)
+                assert page == expected[offset : offset + 3]
+    store.list_namespaces().clear()
+    store.put(("a",), "k", {})
+    assert store.list_namespaces(max_depth=1) == [("a",), ("users",), ("z",)]
+    store.delete(("a",), "k")
+    assert store.list_namespaces(max_depth=1) == [("users",), ("z",)]
+
+
+def test_pages_span_a_namespace_and_those_under_it(store):
+    for n in range(12):
+        store.put([NS, (*NS, "notes"), ("users", "张三丰")][n % 3], str(n), {})
+    whole = keys(store.search(NS, limit=20))
+    assert sorted(map(int, whole)) == [n for n in range(12) if n % 3 < 2]
+    assert [k for at in (0, 3, 6) for k in keys(store.search(NS, limit=3, offset=at))] == whole
 
 
 FILTERS = [
@@ -195,10 +226,10 @@ def test_every_kind_of_embedder_serves_sync_and_async_calls(open_store):
 
 
 def test_a_faulty_embedder_changes_nothing(open_store):
-    answers = [[[1, 0]], [], [[math.nan, 0]], [[1, 0, 0]]]
+    answers = [[[1, 0]], [], [[math.nan, 0]], [[0, -math.inf]], [["1", 0]], [[]], [[1, 0, 0]]]
     store = open_store(index={**INDEX, "embed": lambda texts: answers.pop(0)})
     store.put(NS, "k", {"text": "old"})
-    for problem in ("0 vectors for 1 texts", "NaN"):
+    for problem in ("0 vectors for 1 texts", "NaN", "infinity", "no number", "empty"):
         with pytest.raises(ValueError, match=problem):
             store.put(NS, "k", {"text": "new"})
     assert store.get(NS, "k").value == {"text": "old"}

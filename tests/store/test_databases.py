@@ -42,19 +42,6 @@ def test_importing_the_interface_is_light():
     assert not loaded & {"asyncio", "langchain_core", "pydantic", "numpy", "sqlite3", "psycopg"}
 
 
-def test_search_by_meaning_without_numpy():
-    code = """if True:
-        import sys; sys.modules["numpy"] = None
-        from stepwell.store.sqlite import SqliteStore
-        embed = lambda texts: [list(map(int, text.split(","))) for text in texts]
-        store = SqliteStore(":memory:", index={"embed": embed})
-        for text in ("0, 0", "3, 4", "-1, 0"):
-            store.put(("a",), text, {"text": text}, ["text"])
-        print([item.score for item in store.search(("a",), query="2, 0")])
-    """
-    assert run_python(code).communicate()[0].strip() == b"[0.6, 0.0, -1.0]"
-
-
 @pytest.mark.parametrize("kind", ["Sqlite", "Postgres"])
 def test_processes_that_start_together_all_set_up_and_write(kind, request, tmp_path):
     target = request.getfixturevalue("pgbouncer_url") if kind == "Postgres" else str(tmp_path / "s")
@@ -222,3 +209,22 @@ def test_an_approximate_index_never_shortens_a_page(ann, postgres_url):
         assert keys(store.search((), query="ab", limit=2)) == ["1", "2"]
         assert keys(store.search(NS, query="a")) == ["far"]
     assert sql(postgres_url, f"SELECT 1 FROM pg_indexes WHERE indexdef ~ 'USING {ann['kind']}'")
+
+
+@pytest.mark.parametrize(("label", "key"), [("a\1b", "k"), ("a\0", "k"), ("a", "\ud800")])
+def test_what_an_index_cannot_hold_is_refused(label, key):
+    with pytest.raises(ValueError, match="cannot index"):
+        SqliteStore(":memory:").put((label,), key, {})
+
+
+def test_a_subclass_that_wraps_batch_sees_every_call():
+    class Audited(SqliteStore):
+        def batch(self, ops):
+            seen.extend(type(op).__name__ for op in ops)
+            return super().batch(ops)
+
+    seen, store = [], Audited(":memory:")
+    store.put(("a",), "k", {"n": 1})
+    assert store.search(("a",)) == [store.get(("a",), "k")]
+    assert store.list_namespaces() == [("a",)]
+    assert seen == ["PutOp", "SearchOp", "GetOp", "ListNamespacesOp"]

@@ -40,14 +40,17 @@ class RedisCache(BaseCache[bytes]):
 
     def set(self, pairs: Mapping[FullKey, tuple[bytes, float | None]]) -> None:
         def write(client: Redis) -> None:
-            commands = client.pipeline(transaction=False)
+            # For one command, a pipeline only adds work.
+            pipeline = client.pipeline(transaction=False) if len(pairs) > 1 else None
+            commands = client if pipeline is None else pipeline
             for key, (value, ttl) in pairs.items():
                 if ttl is not None and ttl <= 0:
                     commands.delete(self._name(*key))
                 else:
                     milliseconds = None if ttl is None else math.ceil(ttl * 1000)
                     commands.set(self._name(*key), checked(value), px=milliseconds)
-            commands.execute()
+            if pipeline is not None:
+                pipeline.execute()
 
         self._try(write)
 

@@ -3,14 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+from msgspec import Struct
+
+from stepwell.store.copying import Layout
 from stepwell.store.ops import Namespace
 from stepwell.store.vectors import Precision, Vector
 
 
-class Row(NamedTuple):
-    """A stored item. `ttl` is how long it lasts after each write or refresh."""
+class Row(Struct, gc=False):
+    """A stored item. `ttl` is how long it lasts after each write or refresh.
+
+    It has a `layout` if the back end keeps this very `value`, which must then go out as a copy.
+    """
 
     namespace: Namespace
     key: str
@@ -18,9 +24,10 @@ class Row(NamedTuple):
     created_at: datetime
     updated_at: datetime
     ttl: float | None
+    layout: Layout | None = None
 
 
-class Write(NamedTuple):
+class Write(Struct, gc=False):
     """Replaces an item and its vectors. `packed` comes from `Backend.pack`; `None` deletes."""
 
     namespace: Namespace
@@ -30,7 +37,7 @@ class Write(NamedTuple):
     vectors: list[Vector]
 
 
-class Scope(NamedTuple):
+class Scope(Struct):
     """The items under `prefix` that expire after `alive_at`.
 
     A back end may leave out those that cannot match `filter`. It need not.
@@ -45,11 +52,11 @@ class Backend(ABC):
     """Keeps rows and vectors. It knows nothing of embedders, filters' meaning or paging."""
 
     in_process: ClassVar[bool] = False
-    """Whether rows live in this process, so that calls never wait and values must be copied."""
+    """Whether rows live in this process, so that calls never wait."""
     precision: ClassVar[Precision] = "f"
 
     @abstractmethod
-    def pack(self, value: dict[str, Any], where: tuple[Namespace, str]) -> Any:
+    def pack(self, value: dict[str, Any], namespace: Namespace, key: str) -> Any:
         """Turn a value into what `write` needs, sharing nothing mutable with it, or refuse it."""
 
     @abstractmethod
@@ -68,8 +75,11 @@ class Backend(ABC):
         """Each row once with its best vector's score, the best first, lazily."""
 
     @abstractmethod
-    def namespaces(self, scope: Scope) -> Iterable[Namespace]:
-        """Each namespace that holds an item, in any order."""
+    def namespaces(self, scope: Scope, depth: int | None, expected: int) -> Iterable[Namespace]:
+        """The namespaces that hold an item, sorted, lazily.
+
+        Of those that agree in their first `depth` labels, all but one may be left out.
+        """
 
     @abstractmethod
     def refresh(self, rows: Sequence[Row], now: float) -> None:

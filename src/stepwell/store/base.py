@@ -65,7 +65,7 @@ class BaseStore(ABC):
         self, namespace: Namespace, key: str, *, refresh_ttl: bool | None = None
     ) -> Item | None:
         """Return the item, or `None` if there is none."""
-        item: Item | None = self.batch([_get_op(self, namespace, key, refresh_ttl)])[0]
+        item: Item | None = self._alone(_get_op(self, namespace, key, refresh_ttl))
         return item
 
     def search(
@@ -81,7 +81,7 @@ class BaseStore(ABC):
     ) -> list[SearchItem]:
         """Return the items under a prefix that match `filter`, the closest to `query` first."""
         op = _search_op(self, namespace_prefix, query, filter, limit, offset, refresh_ttl)
-        items: list[SearchItem] = self.batch([op])[0]
+        items: list[SearchItem] = self._alone(op)
         return items
 
     def put(
@@ -94,11 +94,11 @@ class BaseStore(ABC):
         ttl: float | NotProvided | None = NOT_PROVIDED,
     ) -> None:
         """Write an item. `index` names the fields to embed, and `ttl` is in minutes."""
-        self.batch([_put_op(self, namespace, key, value, index, ttl)])
+        self._alone(_put_op(self, namespace, key, value, index, ttl))
 
     def delete(self, namespace: Namespace, key: str) -> None:
         """Delete the item, if there is one."""
-        self.batch([_delete_op(namespace, key)])
+        self._alone(_delete_op(namespace, key))
 
     def list_namespaces(
         self,
@@ -110,13 +110,13 @@ class BaseStore(ABC):
         offset: int = 0,
     ) -> list[Namespace]:
         """Return the namespaces in use, sorted and cut to `max_depth`. "*" matches any label."""
-        found: list[Namespace] = self.batch([_list_op(prefix, suffix, max_depth, limit, offset)])[0]
+        found: list[Namespace] = self._alone(_list_op(prefix, suffix, max_depth, limit, offset))
         return found
 
     async def aget(
         self, namespace: Namespace, key: str, *, refresh_ttl: bool | None = None
     ) -> Item | None:
-        item: Item | None = (await self.abatch([_get_op(self, namespace, key, refresh_ttl)]))[0]
+        item: Item | None = await self._aalone(_get_op(self, namespace, key, refresh_ttl))
         return item
 
     async def asearch(
@@ -131,7 +131,7 @@ class BaseStore(ABC):
         refresh_ttl: bool | None = None,
     ) -> list[SearchItem]:
         op = _search_op(self, namespace_prefix, query, filter, limit, offset, refresh_ttl)
-        items: list[SearchItem] = (await self.abatch([op]))[0]
+        items: list[SearchItem] = await self._aalone(op)
         return items
 
     async def aput(
@@ -143,10 +143,10 @@ class BaseStore(ABC):
         *,
         ttl: float | NotProvided | None = NOT_PROVIDED,
     ) -> None:
-        await self.abatch([_put_op(self, namespace, key, value, index, ttl)])
+        await self._aalone(_put_op(self, namespace, key, value, index, ttl))
 
     async def adelete(self, namespace: Namespace, key: str) -> None:
-        await self.abatch([_delete_op(namespace, key)])
+        await self._aalone(_delete_op(namespace, key))
 
     async def alist_namespaces(
         self,
@@ -158,11 +158,18 @@ class BaseStore(ABC):
         offset: int = 0,
     ) -> list[Namespace]:
         op = _list_op(prefix, suffix, max_depth, limit, offset)
-        found: list[Namespace] = (await self.abatch([op]))[0]
+        found: list[Namespace] = await self._aalone(op)
         return found
 
+    def _alone(self, op: Op) -> Any:
+        """Carry out one operation, whose labels have been checked."""
+        return self.batch([op])[0]
 
-def _refreshes(store: BaseStore, asked: bool | None) -> bool:
+    async def _aalone(self, op: Op) -> Any:
+        return (await self.abatch([op]))[0]
+
+
+def refreshes(store: BaseStore, asked: bool | None) -> bool:
     if asked is not None:
         return asked
     return not store.ttl_config or store.ttl_config.get("refresh_on_read", True)
@@ -170,7 +177,7 @@ def _refreshes(store: BaseStore, asked: bool | None) -> bool:
 
 def _get_op(store: BaseStore, namespace: Namespace, key: str, refresh: bool | None) -> GetOp:
     validate_labels(namespace)
-    return GetOp(namespace, str(key), _refreshes(store, refresh))
+    return GetOp(namespace, str(key), refreshes(store, refresh))
 
 
 def _search_op(
@@ -183,7 +190,7 @@ def _search_op(
     refresh: bool | None,
 ) -> SearchOp:
     validate_labels(prefix)
-    return SearchOp(prefix, filter, limit, offset, query, _refreshes(store, refresh))
+    return SearchOp(prefix, filter, limit, offset, query, refreshes(store, refresh))
 
 
 def _put_op(
@@ -221,7 +228,11 @@ def _list_op(
     limit: int,
     offset: int,
 ) -> ListNamespacesOp:
-    conditions = (MatchCondition("prefix", prefix or ()), MatchCondition("suffix", suffix or ()))
-    op = ListNamespacesOp(tuple(c for c in conditions if c.path), max_depth, limit, offset)
-    validate_op_namespace(op)
-    return op
+    conditions: tuple[MatchCondition, ...] = ()
+    if prefix:
+        validate_labels(prefix)
+        conditions += (MatchCondition("prefix", prefix),)
+    if suffix:
+        validate_labels(suffix)
+        conditions += (MatchCondition("suffix", suffix),)
+    return ListNamespacesOp(conditions, max_depth, limit, offset)

@@ -1,22 +1,35 @@
-"""Deep copies that are quick for plain data."""
+"""Deep copies that are quick for plain data, and quicker for a value that is copied again.
+
+A layout says where a container's mutable parts are, so that later copies need not look for them.
+"""
 
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeAlias
+
+# The key or index of each mutable part, with its own layout: `None` if it is no plain container.
+Layout: TypeAlias = tuple[tuple[Any, "Layout | None"], ...]
 
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
-_all_immutable = _IMMUTABLE.issuperset
 
 
-def copy_value(value: Any) -> Any:
-    kind = type(value)
-    if kind is dict:
-        copy = value.copy()
-        for key, item in value.items():
-            if type(item) not in _IMMUTABLE:
-                copy[key] = copy_value(item)
-        return copy
-    if kind is list:
-        if _all_immutable(map(type, value)):
-            return value.copy()
-        return [item if type(item) in _IMMUTABLE else copy_value(item) for item in value]
-    return deepcopy(value)
+def first_copy(value: dict[Any, Any] | list[Any]) -> tuple[Any, Layout]:
+    copy: Any = value.copy()
+    layout: list[tuple[Any, Layout | None]] = []
+    for key, item in copy.items() if type(copy) is dict else enumerate(copy):
+        if (kind := type(item)) in _IMMUTABLE:
+            continue
+        copy[key], inner = (
+            first_copy(item) if kind is dict or kind is list else (deepcopy(item), None)
+        )
+        layout.append((key, inner))
+    return copy, tuple(layout)
+
+
+def next_copy(value: Any, layout: Layout) -> Any:
+    copy = value.copy()
+    for key, inner in layout:
+        if inner:
+            copy[key] = next_copy(copy[key], inner)
+        else:
+            copy[key] = deepcopy(copy[key]) if inner is None else copy[key].copy()
+    return copy

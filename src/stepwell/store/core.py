@@ -2,20 +2,22 @@
 
 A batch is first planned, which checks it and copies its values. Then its texts are embedded, the
 one part that sync and async callers do differently. Last it is run: the reads see the store as it
-was before the batch, and the writes follow, all or none.
+was before the batch, and the writes follow, all or none. A single call that embeds nothing needs
+no plan.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from itertools import islice
+from itertools import groupby, islice, repeat, takewhile
+from operator import itemgetter
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepwell.connections.closing import Closing
 from stepwell.store.backend import Backend, Row, Scope, Write
-from stepwell.store.base import BaseStore
-from stepwell.store.copying import copy_value
+from stepwell.store.base import BaseStore, refreshes
+from stepwell.store.copying import next_copy
 from stepwell.store.embeddings import ensure_embeddings
 from stepwell.store.filters import compile_filter
 from stepwell.store.ops import (
@@ -43,15 +45,21 @@ if TYPE_CHECKING:
     from stepwell.store.sweeper import Sweeper
 
 _SWEEP_MINUTES = 5
+_UNLIMITED_PAGE = 1000
+_Item = TypeVar("_Item", bound=Item)
 
 
 class _Plan:
-    """A checked batch. `texts` maps each text to embed to the lists that await its vector."""
+    """A checked batch of `size` operations, of which `reads` are by their place in it.
 
-    __slots__ = ("ops", "queries", "texts", "writes")
+    `texts` maps each text to embed to the lists that await its vector.
+    """
 
-    def __init__(self, ops: Iterable[Op]) -> None:
-        self.ops = list(ops)
+    __slots__ = ("queries", "reads", "size", "texts", "writes")
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.reads: dict[int, Op] = {}
         self.writes: dict[tuple[Namespace, str], Write] = {}
         self.texts: dict[str, list[list[Vector]]] = {}
         self.queries: dict[str, Any] = {}
@@ -69,6 +77,22 @@ class Store(Closing, BaseStore):
         self.embeddings: Any = ensure_embeddings(index.get("embed")) if index else None
         self._fields = (index or {}).get("fields") or ["$"]
         self._sweeper: Sweeper | None = None
+        # A subclass that wraps `batch` or `abatch` counts on seeing every call.
+        self._is_wrapped = (type(self).batch, type(self).abatch) != (Store.batch, Store.abatch)
+
+    def get(
+        self, namespace: Namespace, key: str, *, refresh_ttl: bool | None = None
+    ) -> Item | None:
+        # The commonest call. In memory, making an operation for it would take a third of its time.
+        if self._is_wrapped:
+            return super().get(namespace, key, refresh_ttl=refresh_ttl)
+        validate_labels(namespace)
+        row = self._backend.read(tuple(namespace), str(key), self._alive_at())
+        if row is None:
+            return None
+        if row.ttl is not None and refreshes(self, refresh_ttl):
+            self._backend.refresh([row], time())
+        return _item(Item, row)
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
         plan = self._plan(ops)
@@ -117,39 +141,57 @@ class Store(Closing, BaseStore):
         Store.stop_ttl_sweeper(self)
         self._backend.close()
 
+    def _alone(self, op: Op) -> Any:
+        if self._is_wrapped or self.embeddings is not None:
+            return self.batch([op])[0]
+        if type(op) is PutOp:
+            return self._backend.write([self._write_of(op)], time())
+        touched: list[Row] = []
+        result = self._read(op, None, self._alive_at(), touched)
+        if touched:
+            self._backend.refresh(touched, time())
+        return result
+
+    async def _aalone(self, op: Op) -> Any:
+        if self._backend.in_process and not self._is_wrapped and self.embeddings is None:
+            return self._alone(op)
+        return (await self.abatch([op]))[0]
+
     def _plan(self, ops: Iterable[Op]) -> _Plan:
-        plan = _Plan(ops)
-        for op in plan.ops:
-            if isinstance(op, GetOp):
-                validate_labels(op.namespace)
-            elif isinstance(op, PutOp):
-                self._plan_write(plan, op)
-            elif isinstance(op, SearchOp | ListNamespacesOp):
+        plan, embeds, checked = _Plan(), self.embeddings is not None, None
+        for op in ops:
+            if isinstance(op, PutOp):
+                write = self._write_of(op)
+                if write.namespace is not checked:
+                    validate_labels(checked := write.namespace)
+                plan.writes[write.namespace, write.key] = write
+                if embeds and op.value is not None and op.index is not False:
+                    self._plan_texts(plan, op, write.vectors)
+            elif isinstance(op, (GetOp, SearchOp, ListNamespacesOp)):
                 validate_op_namespace(op)
-                if op.offset < 0 or (op.limit or 0) < 0:
-                    raise ValueError(f"`limit` and `offset` cannot be negative, as in {op}.")
-                if isinstance(op, SearchOp) and op.query and self.embeddings is not None:
+                plan.reads[plan.size] = op
+                if embeds and isinstance(op, SearchOp) and op.query:
                     plan.queries[op.query] = None
             else:
                 raise ValueError(f"Unknown operation type: {type(op)}")
+            plan.size += 1
         return plan
 
-    def _plan_write(self, plan: _Plan, op: PutOp) -> None:
-        namespace, key, value, index, minutes = op
-        validate_labels(namespace)
-        where = (tuple(namespace), key)
-        vectors: list[Vector] = []
-        packed = None
+    def _write_of(self, op: PutOp) -> Write:
+        namespace, key, value, _, minutes = op
+        namespace, packed = tuple(namespace), None
         if value is not None:
-            value = value if type(value) is dict else _as_dict(value)
-            packed = self._backend.pack(value, where)
-            if self.embeddings is not None and index is not False:
-                paths = self._fields if index is None else index
-                for path in [paths] if isinstance(paths, str) else paths:
-                    for text in get_text_at_path(value, path):
-                        plan.texts.setdefault(text, []).append(vectors)
-        ttl = None if minutes is None else minutes * 60.0
-        plan.writes[where] = Write(where[0], key, packed, ttl, vectors)
+            packed = self._backend.pack(
+                value if type(value) is dict else _as_dict(value), namespace, key
+            )
+        return Write(namespace, key, packed, None if minutes is None else minutes * 60.0, [])
+
+    def _plan_texts(self, plan: _Plan, op: PutOp, vectors: list[Vector]) -> None:
+        value = op.value if type(op.value) is dict else _as_dict(op.value)
+        paths: Any = self._fields if op.index is None else op.index
+        for path in [paths] if isinstance(paths, str) else paths:
+            for text in get_text_at_path(value, path):
+                plan.texts.setdefault(text, []).append(vectors)
 
     def _hand_out(self, plan: _Plan, embedded: Any) -> None:
         if len(embedded) != len(plan.texts):
@@ -162,39 +204,40 @@ class Store(Closing, BaseStore):
             for vectors in waiting:
                 vectors.append(vector)
 
+    def _alive_at(self) -> float:
+        return time() if self.ttl_config and self.ttl_config.get("omit_expired") else 0.0
+
     def _run(self, plan: _Plan) -> list[Any]:
-        now = time()
-        alive_at = now if self.ttl_config and self.ttl_config.get("omit_expired") else 0.0
-        results: list[Any] = []
+        alive_at = self._alive_at()
+        results: list[Any] = [None] * plan.size
         touched: list[Row] = []
-        for op in plan.ops:
-            if isinstance(op, PutOp):
-                results.append(None)
-            elif isinstance(op, GetOp):
-                row = self._backend.read(tuple(op.namespace), op.key, alive_at)
-                results.append(row and Item(*self._fields_of(row, op.refresh_ttl, touched)))
-            elif isinstance(op, SearchOp):
-                found = self._search(op, plan.queries.get(op.query or ""), alive_at)
-                results.append(
-                    [SearchItem(*self._fields_of(r, op.refresh_ttl, touched), s) for r, s in found]
-                )
-            else:
-                results.append(self._list(op, alive_at))
+        for place, op in plan.reads.items():
+            query = plan.queries.get(op.query or "") if isinstance(op, SearchOp) else None
+            results[place] = self._read(op, query, alive_at, touched)
         if touched:
-            self._backend.refresh(touched, now)
+            self._backend.refresh(touched, time())
         if plan.writes:
-            self._backend.write(list(plan.writes.values()), now)
+            self._backend.write(list(plan.writes.values()), time())
         return results
 
-    def _fields_of(
-        self, row: Row, refresh: bool, touched: list[Row]
-    ) -> tuple[Namespace, str, Any, Any, Any]:
-        namespace, key, value, created_at, updated_at, ttl = row
-        if refresh and ttl is not None:
-            touched.append(row)
-        if self._backend.in_process:
-            value = copy_value(value)
-        return namespace, key, value, created_at, updated_at
+    def _read(self, op: Any, query: Any, alive_at: float, touched: list[Row]) -> Any:
+        """Answer a read, and add to `touched` the rows whose time it starts again."""
+        if isinstance(op, GetOp):
+            row = self._backend.read(tuple(op.namespace), op.key, alive_at)
+            if row is not None and row.ttl is not None and op.refresh_ttl:
+                touched.append(row)
+            return row and _item(Item, row)
+        if op.offset < 0 or (op.limit or 0) < 0:
+            raise ValueError(f"`limit` and `offset` cannot be negative, as in {op}.")
+        if isinstance(op, ListNamespacesOp):
+            return self._list(op, alive_at)
+        items = []
+        for row, score in self._search(op, query, alive_at):
+            if row.ttl is not None and op.refresh_ttl:
+                touched.append(row)
+            items.append(item := _item(SearchItem, row))
+            item.score = score
+        return items
 
     def _search(self, op: SearchOp, query: Any, alive_at: float) -> Iterable[tuple[Row, Any]]:
         backend = self._backend
@@ -206,22 +249,33 @@ class Store(Closing, BaseStore):
         start = op.offset - skip
         stop = None if op.limit is None else start + op.limit
         if query is None:
-            rows = backend.scan(scope, skip, stop or 1000)
+            rows = backend.scan(scope, skip, stop or _UNLIMITED_PAGE)
             if test is not None:
                 rows = (row for row in rows if test(row.value))
-            return [(row, None) for row in islice(rows, start, stop)]
-        hits = backend.nearest(scope, to_vector(query, backend.precision), stop or 1000)
+            return zip(islice(rows, start, stop), repeat(None))
+        hits = backend.nearest(scope, to_vector(query, backend.precision), stop or _UNLIMITED_PAGE)
         return islice((hit for hit in hits if test is None or test(hit[0].value)), start, stop)
 
     def _list(self, op: ListNamespacesOp, alive_at: float) -> list[Namespace]:
-        conditions = op.match_conditions or ()
-        prefix = next((tuple(c.path) for c in conditions if c.match_type == "prefix"), ())
-        fixed = prefix[: prefix.index("*")] if "*" in prefix else prefix
-        found = self._backend.namespaces(Scope(fixed, alive_at))
-        for condition in conditions:
-            found = filter(_namespace_test(condition), found)
-        ordered = sorted(dict.fromkeys(namespace[: op.max_depth] for namespace in found))
-        return ordered[op.offset :][: op.limit]
+        conditions, depth, limit, offset = op
+        if depth is not None and depth < 0:
+            raise ValueError(f"`max_depth` cannot be negative, as in {op}.")
+        fixed: Namespace = ()
+        tests = []
+        for condition in conditions or ():
+            if condition.match_type == "prefix" and not fixed:
+                fixed = tuple(takewhile("*".__ne__, condition.path))
+                if len(fixed) == len(condition.path):
+                    continue
+            tests.append(_namespace_test(condition))
+        stop = None if limit is None else offset + limit
+        scope = Scope(fixed, alive_at)
+        found = self._backend.namespaces(scope, None if tests else depth, stop or _UNLIMITED_PAGE)
+        for test in tests:
+            found = filter(test, found)
+        if depth is not None:
+            found = (cut for cut, _ in groupby(found, itemgetter(slice(depth))))
+        return list(islice(found, offset, stop))
 
 
 class AsyncUpkeep(Store):
@@ -248,6 +302,15 @@ class AsyncUpkeep(Store):
         import asyncio
 
         return await asyncio.to_thread(super().stop_ttl_sweeper, timeout)
+
+
+def _item(cls: type[_Item], row: Row) -> _Item:
+    # A row's fields need none of the constructor's conversions, which would double the time.
+    item = object.__new__(cls)
+    item.namespace, item.key = row.namespace, row.key
+    item.value = row.value if row.layout is None else next_copy(row.value, row.layout)
+    item.created_at, item.updated_at = row.created_at, row.updated_at
+    return item
 
 
 def _as_dict(value: Any) -> dict[str, Any]:

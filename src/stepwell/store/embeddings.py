@@ -34,7 +34,7 @@ class FunctionEmbeddings:
 
     def embed_documents(self, texts: list[str]) -> Any:
         vectors = self.function(texts)
-        if not inspect.isawaitable(vectors):
+        if type(vectors) is list or not inspect.isawaitable(vectors):
             return vectors
         from stepwell.connections.loop import wait_for
 

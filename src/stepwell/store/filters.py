@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 Test: TypeAlias = Callable[[Any], bool]
 
 _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+_NUMBERS = frozenset({int, float, bool})
 _LONGEST_FACET = 100
 
 
@@ -84,20 +85,20 @@ def _as_number(value: Any) -> Any:
         return None
 
 
-def _is_facet(value: Any) -> bool:
-    """Whether a database compares it as Python does."""
-    if type(value) is str:
-        return len(value) <= _LONGEST_FACET and value.isprintable()
-    return type(value) in (int, float, bool) and abs(value) < 2**53
-
-
 def facets(value: Mapping[Any, Any]) -> dict[str, Any]:
-    """The simple top-level fields, which a database keeps beside the value to narrow searches."""
-    return {
-        name: int(field) if type(field) is bool else field
-        for name, field in value.items()
-        if type(name) is str and _is_facet(name) and _is_facet(field)
-    }
+    """The simple top-level fields, which a database keeps beside the value to narrow searches.
+
+    They are those that it compares as Python does.
+    """
+    found = {}
+    for name, field in value.items():
+        if (kind := type(field)) is str:
+            is_simple = len(field) <= _LONGEST_FACET and field.isprintable()
+        else:
+            is_simple = kind in _NUMBERS and abs(field) < 2**53
+        if is_simple and type(name) is str and len(name) <= _LONGEST_FACET and name.isprintable():
+            found[name] = int(field) if kind is bool else field
+    return found
 
 
 def exclusions(filter: Mapping[Any, Any]) -> Iterator[tuple[str, str, Any]]:

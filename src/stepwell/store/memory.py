@@ -4,16 +4,15 @@ import math
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
-from operator import attrgetter, itemgetter
+from itertools import chain, islice
+from operator import is_, itemgetter
 from typing import Any
 
 from stepwell.errors import UnstorableValueError
 from stepwell.store.backend import Backend, Row, Scope, Write
 from stepwell.store.base import IndexConfig, TTLConfig
-from stepwell.store.copying import copy_value
+from stepwell.store.copying import first_copy
 from stepwell.store.core import Store
 from stepwell.store.filters import compile_filter
 from stepwell.store.ops import Namespace
@@ -28,11 +27,9 @@ class InMemoryStore(Store):
         self.supports_ttl = ttl is not None
 
 
-@dataclass(slots=True)
-class _Entry:
-    row: Row
-    vectors: list[bytes]
-    expires_at: float
+class _Entry(Row):
+    vectors: Sequence[Vector] = ()
+    expires_at: float = math.inf
 
 
 class _MemoryBackend(Backend):
@@ -44,103 +41,120 @@ class _MemoryBackend(Backend):
     def __init__(self) -> None:
         self._spaces: dict[Namespace, dict[str, _Entry]] = {}
         # The namespaces under each prefix, so that one user's search does not visit all users.
-        self._under: dict[Namespace, dict[Namespace, None]] = {}
+        self._under: dict[Namespace, dict[Namespace, dict[str, _Entry]]] = {}
+        # The last prefix that was listed and its namespaces, sorted, until one comes or goes.
+        self._listed: tuple[Namespace, list[Namespace]] | None = None
         self._lock = threading.Lock()
 
-    def pack(self, value: dict[str, Any], where: tuple[Namespace, str]) -> Any:
+    def pack(self, value: dict[str, Any], namespace: Namespace, key: str) -> Any:
         try:
-            return copy_value(value)
+            return first_copy(value)
         except (TypeError, RecursionError) as error:
             raise UnstorableValueError(
-                f"Cannot store the item {where[1]!r} in {where[0]}: its value cannot be copied "
+                f"Cannot store the item {key!r} in {namespace}: its value cannot be copied "
                 f"({error}). Store plain data, with no live objects and no cycles."
             ) from None
 
     def write(self, writes: Sequence[Write], now: float) -> None:
         moment = datetime.fromtimestamp(now, UTC)
         with self._lock:
-            for namespace, key, value, ttl, vectors in writes:
-                if value is None:
+            for write in writes:
+                namespace, key, ttl = write.namespace, write.key, write.ttl
+                if write.packed is None:
                     self._remove(namespace, key)
                     continue
+                value, layout = write.packed
                 space = self._spaces.get(namespace) or self._add_space(namespace)
-                created_at = space[key].row.created_at if key in space else moment
+                created_at = space[key].created_at if key in space else moment
+                vectors, until = write.vectors or (), math.inf if ttl is None else now + ttl
                 space[key] = _Entry(
-                    Row(namespace, key, value, created_at, moment, ttl),
-                    list(map(bytes, vectors)),
-                    math.inf if ttl is None else now + ttl,
+                    namespace, key, value, created_at, moment, ttl, layout, vectors, until
                 )
 
     def read(self, namespace: Namespace, key: str, alive_at: float) -> Row | None:
         space = self._spaces.get(namespace)
         entry = space.get(key) if space else None
-        return entry.row if entry and entry.expires_at > alive_at else None
+        return entry if entry and entry.expires_at > alive_at else None
 
     def scan(self, scope: Scope, skip: int, expected: int) -> Iterable[Row]:
-        entries = self._entries(scope, skip + expected)
-        return map(attrgetter("row"), islice(entries, skip, None))
+        return islice(self._entries(scope, skip + expected), skip, None)
 
     def nearest(self, scope: Scope, query: Vector, expected: int) -> Iterable[tuple[Row, Any]]:
         """Items without a vector come last with no score, as in LangGraph's store in memory."""
         entries = list(self._entries(scope, sys.maxsize))
         if scope.filter:
             test = compile_filter(scope.filter, absent_differs=True)
-            entries = [entry for entry in entries if test(entry.row.value)]
-        scores = iter(cosines(query, [vector for entry in entries for vector in entry.vectors]))
-        hits = [(e.row, max(islice(scores, len(e.vectors)))) for e in entries if e.vectors]
+            entries = [entry for entry in entries if test(entry.value)]
+        vectors = [vector for entry in entries for vector in entry.vectors]
+        scores = iter(cosines(query, vectors, self.precision))
+        hits = [(e, max(islice(scores, len(e.vectors)))) for e in entries if e.vectors]
         hits.sort(key=itemgetter(1), reverse=True)
-        return [*hits, *((entry.row, None) for entry in entries if not entry.vectors)]
+        return [*hits, *((entry, None) for entry in entries if not entry.vectors)]
 
-    def namespaces(self, scope: Scope) -> Iterable[Namespace]:
+    def namespaces(self, scope: Scope, depth: int | None, expected: int) -> Iterable[Namespace]:
         with self._lock:
+            if self._listed is None or self._listed[0] != scope.prefix:
+                self._listed = scope.prefix, sorted(self._under.get(scope.prefix, ()))
+            found = self._listed[1]
+            if not scope.alive_at:
+                return found
             return [
                 namespace
-                for namespace in self._under.get(scope.prefix, ())
-                if not scope.alive_at
-                or any(e.expires_at > scope.alive_at for e in self._spaces[namespace].values())
+                for namespace in found
+                if any(e.expires_at > scope.alive_at for e in self._spaces[namespace].values())
             ]
 
     def refresh(self, rows: Sequence[Row], now: float) -> None:
         with self._lock:
             for row in rows:
                 entry = self._spaces.get(row.namespace, {}).get(row.key)
-                if entry and entry.row.ttl is not None:
-                    entry.expires_at = now + entry.row.ttl
+                if entry and entry.ttl is not None:
+                    entry.expires_at = now + entry.ttl
 
     def sweep(self, now: float) -> int:
         with self._lock:
             entries = (entry for space in self._spaces.values() for entry in space.values())
-            expired = [entry.row for entry in entries if entry.expires_at <= now]
+            expired = [entry for entry in entries if entry.expires_at <= now]
             for row in expired:
                 self._remove(row.namespace, row.key)
         return len(expired)
 
     def _entries(self, scope: Scope, expected: int) -> Iterator[_Entry]:
-        """Works on snapshots, so that other threads can write while the caller filters."""
+        entries = chain.from_iterable(self._snapshots(scope.prefix, expected))
+        return (e for e in entries if e.expires_at > scope.alive_at) if scope.alive_at else entries
+
+    def _snapshots(self, prefix: Namespace, expected: int) -> Iterator[Iterable[_Entry]]:
+        """Other threads can write while the caller filters these.
+
+        There are two, since a first page should not pay for a snapshot of all.
+        """
+        yield (first := self._snapshot(prefix, expected))
+        if len(first) < expected:
+            return
+        entries = self._snapshot(prefix, None)
+        if all(map(is_, entries, first)):
+            yield islice(entries, expected, None)
+        else:
+            seen = {(entry.namespace, entry.key) for entry in first}
+            yield (entry for entry in entries if (entry.namespace, entry.key) not in seen)
+
+    def _snapshot(self, prefix: Namespace, count: int | None) -> list[_Entry]:
         with self._lock:
-            spaces = [self._spaces[namespace] for namespace in self._under.get(scope.prefix, ())]
-        for space in spaces:
-            # A first page should not pay for a snapshot of a whole large namespace.
-            with self._lock:
-                first = dict(islice(space.items(), expected))
-            yield from (entry for entry in first.values() if entry.expires_at > scope.alive_at)
-            if len(first) == expected:
-                with self._lock:
-                    rest = space.copy()
-                for key, entry in rest.items():
-                    if entry.expires_at > scope.alive_at and key not in first:
-                        yield entry
+            spaces = self._under.get(prefix, {}).values()
+            return list(islice(chain.from_iterable(map(dict.values, spaces)), count))
 
     def _add_space(self, namespace: Namespace) -> dict[str, _Entry]:
+        space, self._listed = self._spaces.setdefault(namespace, {}), None
         for depth in range(len(namespace) + 1):
-            self._under.setdefault(namespace[:depth], {})[namespace] = None
-        return self._spaces.setdefault(namespace, {})
+            self._under.setdefault(namespace[:depth], {})[namespace] = space
+        return space
 
     def _remove(self, namespace: Namespace, key: str) -> None:
         space = self._spaces.get(namespace, {})
         if space.pop(key, None) is None or space:
             return
         del self._spaces[namespace]
+        self._listed = None
         for depth in range(len(namespace) + 1):
             prefix = namespace[:depth]
             del self._under[prefix][namespace]

@@ -1,7 +1,8 @@
 """Picking the texts to embed out of a value, by paths such as `chapters[*].title`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 _STEP = r"\{(?:[^{}]|\{[^{}]*\})*\}|\[[^\]]*\]|[^.\[{]+"
@@ -13,24 +14,30 @@ def tokenize_path(path: str) -> list[str]:
     return re.findall(_STEP, path)
 
 
+@lru_cache(maxsize=256)
+def _steps(path: str) -> Sequence[str]:
+    return tokenize_path(path)
+
+
 def get_text_at_path(obj: Any, path: str | list[str]) -> list[str]:
     """Return the text of everything at `path`. The path "$" is the whole value."""
-    steps = tokenize_path(path) if isinstance(path, str) else path
-    return [_text(found) for found in _walk(obj, [] if steps == ["$"] else steps)]
+    steps = _steps(path) if isinstance(path, str) else path
+    return list(map(_text, _walk(obj, () if steps == ["$"] else steps)))
 
 
-def _walk(value: Any, steps: list[str]) -> Iterator[Any]:
-    if steps:
-        for child in _children(value, steps[0]):
-            yield from _walk(child, steps[1:])
-    elif value is not None:
-        yield value
+def _walk(value: Any, steps: Sequence[str]) -> list[Any]:
+    found = [value]
+    for step in steps:
+        parents, found = found, []
+        for parent in parents:
+            found += _children(parent, step)
+    return [one for one in found if one is not None]
 
 
 def _children(value: Any, step: str) -> list[Any]:
     if step.startswith("{"):
         paths = re.split(_COMMA_OUTSIDE_BRACES, step[1:-1])
-        return [found for path in paths for found in _walk(value, tokenize_path(path.strip()))]
+        return [found for path in paths for found in _walk(value, _steps(path.strip()))]
     if isinstance(value, dict):
         return list(value.values()) if step == "*" else [value.get(step)]
     if isinstance(value, list | tuple):
@@ -42,7 +49,7 @@ def _children(value: Any, step: str) -> list[Any]:
 
 
 def _text(value: Any) -> str:
-    if not isinstance(value, dict | list | tuple):
+    if not isinstance(value, (dict, list, tuple)):
         return str(value)
     import json
 

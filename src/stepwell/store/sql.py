@@ -1,24 +1,27 @@
 """What the SQLite and PostgreSQL back ends share: the shape of the tables, and reading them.
 
 `stepwell_store` has a row for each item and `stepwell_store_vectors` one for each vector. A
-namespace is stored with a period after every label, which makes a prefix a range of the index.
+namespace is stored with U+0001 after every label. That makes a prefix a range of the index, and
+sorts the texts as their tuples sort.
 Statements are written with `?` for their parameters.
 """
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any, ClassVar, NamedTuple
+from functools import lru_cache
+from typing import Any, ClassVar
 
 import msgspec
 
-from stepwell.journal.codec import freeze_at, is_text, thaw
+from stepwell.journal.codec import Refused, freeze, is_text, refusal, thaw
 from stepwell.store.backend import Backend, Row, Scope, Write
 from stepwell.store.filters import exclusions, facets
 from stepwell.store.ops import Namespace
 
 FORMAT = 1
 Deserializer = Callable[[bytes], dict[str, Any]]
+Clause = tuple[str, list[Any]]
 
 COLUMNS = "namespace, key, value, created_at, updated_at, ttl"
 INSERT = f"INSERT INTO stepwell_store ({COLUMNS}, expires_at, facets)"
@@ -29,9 +32,22 @@ ONE_ITEM = "namespace = ? AND key = ?"
 EXPIRY_INDEX = """CREATE INDEX stepwell_store_expiry ON stepwell_store (expires_at)
     WHERE expires_at IS NOT NULL"""
 
+_END, _AFTER_END = "\1", "\2"
 _ALIVE = "(expires_at IS NULL OR expires_at > ?)"
 _READ = f"SELECT {COLUMNS} FROM stepwell_store WHERE {ONE_ITEM} AND {_ALIVE}"
 _REFRESH = f"UPDATE stepwell_store SET expires_at = ? + ttl WHERE {ONE_ITEM}"
+# PostgreSQL would plan anew for each count that it could see, which takes longer than the search.
+_COUNT = "(SELECT CAST(? AS bigint))"
+# An index has the items of one namespace in order, so no more than a page of them is read. Only
+# those of deeper namespaces must be sorted.
+_PAGE = f"ORDER BY {{order}} LIMIT {_COUNT}"
+_SCAN = f"""SELECT {COLUMNS} FROM (
+    SELECT * FROM (
+        SELECT {COLUMNS}{{ties}} FROM stepwell_store WHERE namespace = ? AND {{narrow}} {_PAGE}
+    ) AS own UNION ALL SELECT * FROM (
+        SELECT {COLUMNS}{{ties}} FROM stepwell_store
+        WHERE namespace > ? AND namespace < ? AND {{narrow}} {_PAGE}
+    ) AS deeper) AS found ORDER BY {{order}}"""
 # Deleting in portions keeps writers from waiting behind one long sweep.
 _SWEEP_PORTION = 2000
 _SWEEP = f"""DELETE FROM stepwell_store WHERE expires_at <= ? AND (namespace, key) IN (
@@ -39,14 +55,11 @@ _SWEEP = f"""DELETE FROM stepwell_store WHERE expires_at <= ? AND (namespace, ke
     RETURNING 1"""
 
 
-class Packed(NamedTuple):
-    value: str
-    facets: str
-
-
 class SqlBackend(Backend):
     order: ClassVar[str]
     """How a search without a query is sorted."""
+    ties: ClassVar[str] = ""
+    """What `order` needs beside `COLUMNS`, to be appended to them."""
 
     def __init__(self, deserializer: Deserializer | None) -> None:
         self._deserializer = deserializer
@@ -60,28 +73,45 @@ class SqlBackend(Backend):
         """Run a statement for each row, all in one transaction."""
 
     @abstractmethod
-    def excluded(self, name: str, operator: str, operand: Any) -> tuple[str, list[Any]]:
+    def excluded(self, name: str, operator: str, operand: Any) -> Clause:
         """The SQL for one of `filters.exclusions`, with its parameters. NULL counts as false."""
 
-    def pack(self, value: dict[str, Any], where: tuple[Namespace, str]) -> Packed:
-        tree = freeze_at(f"the item {where[1]!r} in {where[0]}", value)
-        return Packed(to_json(tree), to_json(facets(value)))
+    def pack(self, value: dict[str, Any], namespace: Namespace, key: str) -> tuple[str, str]:
+        try:
+            return to_json(freeze(value)), to_json(facets(value))
+        except Refused as error:
+            raise refusal(f"the item {key!r} in {namespace}", error) from None
 
     def read(self, namespace: Namespace, key: str, alive_at: float) -> Row | None:
         records = self.query(_READ, (*address(namespace, key), alive_at))
         return self.row(records[0]) if records else None
 
     def scan(self, scope: Scope, skip: int, expected: int) -> Iterable[Row]:
-        where, parameters = self.where(scope)
-        sql = f"SELECT {COLUMNS} FROM stepwell_store WHERE {where} ORDER BY {self.order} "
-        sql += "LIMIT ? OFFSET ?"
-        records = widening(lambda count: self.query(sql, [*parameters, count, skip]), expected)
-        return map(self.row, records)
+        narrow, operands = self._narrowing(scope)
+        start, end = _range(scope.prefix)
+        sql = _scan(narrow, self.order, self.ties, bool(end))
 
-    def namespaces(self, scope: Scope) -> Iterable[Namespace]:
-        where, parameters = self.where(scope)
-        sql = f"SELECT DISTINCT namespace FROM stepwell_store WHERE {where}"
-        return [labels(text) for (text,) in self.query(sql, parameters)]
+        def fetch(count: int) -> list[Any]:
+            half = [*operands, skip + count]
+            within = [start, *half, start, end, *half] if end else operands
+            return self.query(sql, [*within, count, skip])
+
+        return map(self.row, widening(fetch, expected))
+
+    def namespaces(self, scope: Scope, depth: int | None, expected: int) -> Iterator[Namespace]:
+        start, end = _range(scope.prefix)
+        while True:
+            where, parameters = self._between(start, end, scope)
+            sql = f"SELECT DISTINCT namespace FROM stepwell_store WHERE {where} ORDER BY 1 LIMIT ?"
+            found = [labels(text) for (text,) in self.query(sql, [*parameters, expected])]
+            yield from found
+            if len(found) < expected or depth == 0:
+                return
+            if depth is not None and len(found[-1]) >= depth:
+                start = _range(found[-1][:depth])[1]
+            else:
+                start = _text_of(found[-1]) + _END
+            expected *= 2
 
     def refresh(self, rows: Sequence[Row], now: float) -> None:
         self.change(_REFRESH, sorted((now, *address(row.namespace, row.key)) for row in rows))
@@ -92,19 +122,23 @@ class SqlBackend(Backend):
             total += len(deleted)
         return total
 
-    def where(self, scope: Scope) -> tuple[str, list[Any]]:
-        conditions: list[tuple[str, list[Any]]] = []
-        if scope.prefix:
-            start, _ = address(scope.prefix, "")
-            # "/" is the character after ".".
-            conditions.append(("namespace >= ? AND namespace < ?", [start, start[:-1] + "/"]))
-        if scope.alive_at:
-            conditions.append((_ALIVE, [scope.alive_at]))
+    def where(self, scope: Scope) -> Clause:
+        return self._between(*_range(scope.prefix), scope)
+
+    def _between(self, start: str, end: str, scope: Scope) -> Clause:
+        sql, parameters = self._narrowing(scope)
+        for operator, bound in (("<", end), (">=", start)):
+            if bound:
+                sql, parameters = f"namespace {operator} ? AND {sql}", [bound, *parameters]
+        return sql, parameters
+
+    def _narrowing(self, scope: Scope) -> Clause:
+        tests, operands = ([_ALIVE], [scope.alive_at]) if scope.alive_at else ([], [])
         for exclusion in exclusions(scope.filter or {}):
             sql, parameters = self.excluded(*exclusion)
-            conditions.append((f"({sql}) IS NOT TRUE", parameters))
-        text = " AND ".join(sql for sql, _ in conditions) or "TRUE"
-        return text, [parameter for _, parameters in conditions for parameter in parameters]
+            tests.append(f"({sql}) IS NOT TRUE")
+            operands += parameters
+        return " AND ".join(tests) or "TRUE", operands
 
     def row(self, record: Sequence[Any]) -> Row:
         namespace, key, text, created_at, updated_at, ttl = record[:6]
@@ -114,8 +148,22 @@ class SqlBackend(Backend):
             value = msgspec.json.decode(text)
             if '"$"' in text:
                 value = thaw(value)
-        created, updated = (datetime.fromtimestamp(t, UTC) for t in (created_at, updated_at))
+        created = datetime.fromtimestamp(created_at, UTC)
+        updated = created if updated_at == created_at else datetime.fromtimestamp(updated_at, UTC)
         return Row(labels(namespace), key, value, created, updated, ttl)
+
+
+@lru_cache(maxsize=256)
+def _scan(narrow: str, order: str, ties: str, has_prefix: bool) -> str:
+    everywhere = f"SELECT {COLUMNS} FROM stepwell_store WHERE {narrow} ORDER BY {order}"
+    rows = _SCAN.format(narrow=narrow, order=order, ties=ties) if has_prefix else everywhere
+    return f"{rows} LIMIT {_COUNT} OFFSET {_COUNT}"
+
+
+def _range(prefix: Namespace) -> tuple[str, str]:
+    """The first text under `prefix`, and the first past it. Both are empty if it is."""
+    start = _text_of(prefix)
+    return start, start and start[:-1] + _AFTER_END
 
 
 def to_json(tree: Any) -> str:
@@ -123,24 +171,34 @@ def to_json(tree: Any) -> str:
 
 
 def labels(text: str) -> Namespace:
-    return tuple(text.split(".")[:-1])
+    return tuple(text.split(_END)[:-1])
+
+
+@lru_cache(maxsize=1024)
+def _text_of(namespace: Namespace) -> str:
+    text = _END.join((*namespace, ""))
+    if "\0" in text or text.count(_END) > len(namespace) or not is_text(text):
+        raise ValueError(
+            f"The namespace {namespace} holds a NUL, a U+0001 or a lone surrogate, which a "
+            "database cannot index. Remove or escape it."
+        )
+    return text
 
 
 def address(namespace: Namespace, key: str) -> tuple[str, str]:
-    text = ".".join((*namespace, ""))
-    if "\0" in text or "\0" in key or not is_text(text + key):
+    if "\0" in key or not is_text(key):
         raise ValueError(
-            f"The namespace {namespace} or the key {key!r} holds a NUL or a lone surrogate, which "
-            "a database cannot index. Remove or escape it."
+            f"The key {key!r} holds a NUL or a lone surrogate, which a database cannot index. "
+            "Remove or escape it."
         )
-    return text, key
+    return _text_of(namespace), key
 
 
 def item_parameters(write: Write, now: float) -> tuple[Any, ...]:
     """The values for the columns of `INSERT`."""
-    namespace, key, packed, ttl, _ = write
-    expires_at = None if ttl is None else now + ttl
-    return (*address(namespace, key), packed.value, now, now, ttl, expires_at, packed.facets)
+    (namespace, key), (value, simple) = address(write.namespace, write.key), write.packed
+    expires_at = None if write.ttl is None else now + write.ttl
+    return namespace, key, value, now, now, write.ttl, expires_at, simple
 
 
 def widening(fetch: Callable[[int], list[Any]], count: int) -> Iterator[Any]:

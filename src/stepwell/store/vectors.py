@@ -1,24 +1,41 @@
-"""Checking vectors and comparing them. numpy, if installed, makes comparing much faster."""
+"""Checking vectors, packing them, and comparing them."""
 
-import math
-import operator
-from array import array
+import struct
 from collections.abc import Sequence
-from importlib.util import find_spec
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
-Vector: TypeAlias = "array[float]"
+Vector: TypeAlias = bytes
+"""Little-endian floats, of the precision that the back end keeps."""
 Precision: TypeAlias = Literal["f", "d"]
 
-_HAS_NUMPY = find_spec("numpy") is not None
+_SIZES = {"f": 4, "d": 8}
 _ROWS_AT_ONCE = 256
 
 
+@lru_cache(maxsize=16)
+def _format(length: int, precision: Precision) -> struct.Struct:
+    return struct.Struct(f"<{length}{precision}")
+
+
 def to_vector(numbers: Any, precision: Precision) -> Vector:
-    vector = array(precision, numbers)
-    if not vector or not math.isfinite(sum(vector)):
-        raise ValueError("The embedder returned a vector that is empty or holds NaN or infinity.")
+    try:
+        vector = _format(len(numbers), precision).pack(*numbers)
+    except (OverflowError, TypeError, struct.error):
+        vector = b""
+    # A float's last byte holds its sign and the top of its exponent, which is full in NaN and
+    # infinity. Looking there takes a tenth of the time of looking at the numbers.
+    tops = vector[_SIZES[precision] - 1 :: _SIZES[precision]]
+    if not tops or 0x7F in tops or 0xFF in tops:
+        raise ValueError(
+            "The embedder returned a vector that is empty, or holds NaN, infinity or something "
+            "that is no number. It must return a list of floats for each text."
+        )
     return vector
+
+
+def to_numbers(vector: Vector, precision: Precision) -> tuple[float, ...]:
+    return _format(len(vector) // _SIZES[precision], precision).unpack(vector)
 
 
 def check_length(stored: int, query: int) -> None:
@@ -29,28 +46,21 @@ def check_length(stored: int, query: int) -> None:
         )
 
 
-def cosines(query: Vector, packed: Sequence[bytes]) -> list[float]:
-    """The similarity of `query` to each vector, given as bytes. A zero vector scores 0."""
-    for size in set(map(len, packed)):
-        check_length(size // query.itemsize, len(query))
-    if not _HAS_NUMPY:
-        length = math.hypot(*query)
-        vectors = (array(query.typecode, data) for data in packed)
-        return [sum(map(operator.mul, query, v)) / (length * math.hypot(*v) or 1) for v in vectors]
-    scores: list[float] = []
-    for start in range(0, len(packed), _ROWS_AT_ONCE):
-        scores += _numpy_cosines(query, b"".join(packed[start : start + _ROWS_AT_ONCE]))
-    return scores
-
-
-def _numpy_cosines(query: Vector, data: bytes) -> list[float]:
+def cosines(query: Vector, vectors: Sequence[Vector], precision: Precision) -> list[float]:
+    """The similarity of `query` to each vector. A zero vector scores 0."""
     import numpy
 
-    rows = numpy.frombuffer(data, query.typecode).reshape(-1, len(query)).astype(float, copy=False)
-    lengths = numpy.sqrt(numpy.einsum("ij,ij->i", rows, rows)) * math.hypot(*query)
-    lengths[lengths == 0] = 1
-    # Unlike `@`, einsum rounds every row alike, so that equal vectors tie.
-    scores: list[float] = (
-        numpy.einsum("ij,j->i", rows, numpy.array(query, float)) / lengths
-    ).tolist()
+    def unpacked(data: bytes) -> Any:
+        return numpy.frombuffer(data, f"<{precision}").astype(float, copy=False)
+
+    wanted = unpacked(query)
+    for size in set(map(len, vectors)):
+        check_length(size // _SIZES[precision], len(wanted))
+    scores: list[float] = []
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        rows = unpacked(b"".join(vectors[start : start + _ROWS_AT_ONCE])).reshape(-1, len(wanted))
+        lengths = numpy.sqrt(numpy.einsum("ij,ij->i", rows, rows) * (wanted @ wanted))
+        lengths[lengths == 0] = 1
+        # Unlike `@`, einsum rounds every row alike, so that equal vectors tie.
+        scores += (numpy.einsum("ij,j->i", rows, wanted) / lengths).tolist()
     return scores

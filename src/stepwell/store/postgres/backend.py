@@ -10,7 +10,7 @@ from stepwell.connections.postgres import Connection, PostgresDatabase
 from stepwell.store import sql
 from stepwell.store.backend import Row, Scope, Write
 from stepwell.store.postgres.similarity import PostgresIndexConfig, Similarity
-from stepwell.store.vectors import Vector, check_length
+from stepwell.store.vectors import Vector, check_length, to_numbers
 
 _TABLES = (
     # The value is text because jsonb reorders keys, rewrites numbers and refuses NUL.
@@ -19,6 +19,7 @@ _TABLES = (
         created_at float8 NOT NULL, updated_at float8 NOT NULL, ttl float8, expires_at float8,
         facets jsonb NOT NULL, value text NOT NULL, PRIMARY KEY (namespace, key))""",
     sql.EXPIRY_INDEX,
+    "CREATE INDEX stepwell_store_order ON stepwell_store (namespace, updated_at DESC, key)",
     """CREATE TABLE stepwell_store_vectors (
         namespace text COLLATE "C" NOT NULL, key text COLLATE "C" NOT NULL,
         position integer NOT NULL, embedding real[] NOT NULL,
@@ -40,6 +41,7 @@ _VECTORS = "stepwell_store JOIN stepwell_store_vectors USING (namespace, key)"
 _PUT = f"""{sql.INSERT} SELECT r ->> 0, r ->> 1, r ->> 2, (r -> 3)::float8, (r -> 4)::float8,
     (r ->> 5)::float8, (r ->> 6)::float8, (r ->> 7)::jsonb
     FROM jsonb_array_elements(?::jsonb) AS r {sql.OR_UPDATE}"""
+_PUT_PREPARED = _PUT.replace("?", "$1::text").encode()
 # Counting the items makes them, and so the trigger, go before the new vectors.
 _PUT_WITH_VECTORS = f"""WITH items AS ({_PUT} RETURNING 1) INSERT INTO stepwell_store_vectors
     SELECT r ->> 0, r ->> 1, (r -> 2)::integer, (r ->> 3)::real[]
@@ -81,7 +83,7 @@ class PostgresBackend(sql.SqlBackend):
     def change(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._commit([(sql, row) for row in rows])
 
-    def excluded(self, name: str, operator: str, operand: Any) -> tuple[str, list[Any]]:
+    def excluded(self, name: str, operator: str, operand: Any) -> sql.Clause:
         if operator == "<>":
             return "facets -> ?::text <> ?::jsonb", [name, sql.to_json(operand)]
         same_type = "jsonb_typeof(facets -> ?::text) = "
@@ -104,7 +106,8 @@ class PostgresBackend(sql.SqlBackend):
     def nearest(self, scope: Scope, query: Vector, expected: int) -> Iterable[tuple[Row, Any]]:
         self.setup()
         where, parameters = self.where(scope)
-        similarity, literal = self._similarity, _literal(query)
+        numbers = to_numbers(query, self.precision)
+        similarity, literal = self._similarity, _literal(numbers)
         # A prefix alone can be tested without visiting each vector's item.
         source = _VECTORS if scope.filter or scope.alive_at else "stepwell_store_vectors"
 
@@ -125,7 +128,7 @@ class PostgresBackend(sql.SqlBackend):
 
         # Some slack, since an item can have several vectors among the nearest.
         for record in sql.widening(fetch, 2 * expected):
-            check_length(record[-2], len(query))
+            check_length(record[-2], len(numbers))
             yield self.row(record), similarity.score(record[-1])
 
     def close(self) -> None:
@@ -140,8 +143,13 @@ class PostgresBackend(sql.SqlBackend):
         return self._database.run(work)
 
     def _commit(self, statements: Sequence[Statement]) -> None:
+        self.setup()
         if len(statements) == 1:
-            self.query(*statements[0])
+            text, values = statements[0]
+            if text is not _PUT or not self._database.shortcut(
+                b"stepwell_store_put", _PUT_PREPARED, values[0].encode()
+            ):
+                self.query(text, values)
             return
 
         def work(connection: Connection) -> None:
@@ -149,7 +157,6 @@ class PostgresBackend(sql.SqlBackend):
                 for text, group in groupby(statements, key=itemgetter(0)):
                     cursor.executemany(_for_psycopg(text), [values for _, values in group])
 
-        self.setup()
         self._database.run(work)
 
 
@@ -157,14 +164,14 @@ def _for_psycopg(statement: str) -> str:
     return statement.replace("?", "%s")
 
 
-def _literal(vector: Vector) -> str:
-    return "{" + sql.to_json(vector.tolist())[1:-1] + "}"
+def _literal(numbers: Sequence[float]) -> str:
+    return "{" + sql.to_json(numbers)[1:-1] + "}"
 
 
 def _put(writes: Sequence[Write], now: float) -> Statement:
     items = [sql.item_parameters(write, now) for write in writes]
     vectors = [
-        (*item[:2], position, _literal(vector))
+        (*item[:2], position, _literal(to_numbers(vector, PostgresBackend.precision)))
         for item, write in zip(items, writes, strict=True)
         for position, vector in enumerate(write.vectors)
     ]

@@ -1,4 +1,4 @@
-"""The store's primitives on SQLite. Vectors are compared in Python, so no extension is needed."""
+"""The store's primitives on SQLite. Vectors are compared by numpy, so no extension is needed."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
@@ -16,6 +16,8 @@ _TABLES = (
         created_at REAL NOT NULL, updated_at REAL NOT NULL, ttl REAL, expires_at REAL,
         facets TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (namespace, key))""",
     sql.EXPIRY_INDEX,
+    """CREATE INDEX stepwell_store_order
+        ON stepwell_store (namespace, CAST(updated_at AS INTEGER) DESC, updated_at)""",
     """CREATE TABLE stepwell_store_vectors (
         namespace TEXT NOT NULL, key TEXT NOT NULL, embedding BLOB NOT NULL)""",
     "CREATE INDEX stepwell_store_vectors_item ON stepwell_store_vectors (namespace, key)",
@@ -33,6 +35,7 @@ _PUT_VECTOR = "INSERT INTO stepwell_store_vectors VALUES (?, ?, ?)"
 class SqliteBackend(sql.SqlBackend):
     # LangGraph's SQLite store tells time in whole seconds, which gives programs this order.
     order = "CAST(updated_at AS INTEGER) DESC, namespace, updated_at, rowid"
+    ties = ", rowid AS rowid"
 
     def __init__(self, source: Any, deserializer: sql.Deserializer | None) -> None:
         super().__init__(deserializer)
@@ -46,7 +49,7 @@ class SqliteBackend(sql.SqlBackend):
         with self._database.transaction() as cursor:
             cursor.executemany(sql, rows)
 
-    def excluded(self, name: str, operator: str, operand: Any) -> tuple[str, list[Any]]:
+    def excluded(self, name: str, operator: str, operand: Any) -> sql.Clause:
         if '"' in name or "\\" in name:
             return "NULL", []  # A JSON path cannot spell such a name.
         # The operand goes through the same parser as the facet, so both are rounded alike.
@@ -58,15 +61,18 @@ class SqliteBackend(sql.SqlBackend):
         return f"{test} AND {same_type}", [path, sql.to_json(operand), path]
 
     def write(self, writes: Sequence[Write], now: float) -> None:
+        puts, vectors, deletes = [], [], []
+        for write in writes:
+            if write.packed is None:
+                deletes.append(sql.address(write.namespace, write.key))
+                continue
+            puts.append(item := sql.item_parameters(write, now))
+            for vector in write.vectors:
+                vectors.append((*item[:2], vector))
         with self._database.transaction() as cursor:
-            for write in writes:
-                if write.packed is None:
-                    cursor.execute(_DELETE, sql.address(write.namespace, write.key))
-                    continue
-                parameters = sql.item_parameters(write, now)
-                cursor.execute(_PUT, parameters)
-                for vector in write.vectors:
-                    cursor.execute(_PUT_VECTOR, (*parameters[:2], vector.tobytes()))
+            for statement, rows in ((_PUT, puts), (_PUT_VECTOR, vectors), (_DELETE, deletes)):
+                if rows:
+                    cursor.executemany(statement, rows)
 
     def nearest(self, scope: Scope, query: Vector, expected: int) -> Iterable[tuple[Row, Any]]:
         where, parameters = self.where(scope)
@@ -80,7 +86,7 @@ class SqliteBackend(sql.SqlBackend):
             )
             # In portions, so that memory holds the scores but never all the vectors.
             while records := cursor.fetchmany(256):
-                scores = cosines(query, [record[2] for record in records])
+                scores = cosines(query, [record[2] for record in records], self.precision)
                 scored += [(-s, r[0], r[1]) for s, r in zip(scores, records, strict=True)]
         seen = set()
         for negated, namespace, key in sorted(scored):
