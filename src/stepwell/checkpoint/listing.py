@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -21,6 +21,7 @@ Moment: TypeAlias = datetime | float
 """A number is in seconds since 1970."""
 Age: TypeAlias = timedelta | float | datetime
 """A number is in seconds."""
+Find: TypeAlias = Callable[[Query], list[ThreadRow]]
 
 STATUSES = (
     "running",
@@ -76,14 +77,14 @@ def cutoff(age: Age) -> float:
 
 
 def query(
-    graph: str | None,
-    metadata: Mapping[str, Any] | None,
-    prefix: str | None,
-    older_than: Age | None,
-    newer_than: Age | None,
-    due_before: Moment | None,
-    limit: int,
-    after: ThreadInfo | str | None,
+    graph: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    prefix: str | None = None,
+    older_than: Age | None = None,
+    newer_than: Age | None = None,
+    due_before: Moment | None = None,
+    limit: int = 100,
+    after: ThreadInfo | str | None = None,
 ) -> Query:
     if limit < 0:
         raise ValueError(f"limit is the size of a page, and cannot be {limit}.")
@@ -115,7 +116,10 @@ def _position(after: ThreadInfo | str) -> Position:
         ) from None
 
 
-def page(desk: Desk, wanted: Query, status: str | None) -> list[ThreadInfo]:
+def page(
+    desk: Desk, wanted: Query, status: str | None, find: Find | None = None
+) -> list[ThreadInfo]:
+    """`find` takes the back end's place, to list only some of its threads."""
     if status is not None and status not in STATUSES:
         raise ValueError(f"No thread has the status {status!r}. Use one of: {', '.join(STATUSES)}.")
     # Only this side can tell whether the owner of a held thread is alive.
@@ -123,7 +127,7 @@ def page(desk: Desk, wanted: Query, status: str | None) -> list[ThreadInfo]:
     if status != "running":
         queries.append(wanted if status is None else replace(wanted, held=False, status=status))
     rows = heapq.merge(
-        *(_walk(desk.backend, one) for one in queries),
+        *(_walk(find or desk.backend.threads, one) for one in queries),
         key=wanted.position,
         reverse=wanted.order == "updated_at",
     )
@@ -132,12 +136,12 @@ def page(desk: Desk, wanted: Query, status: str | None) -> list[ThreadInfo]:
 
 
 def every(backend: Backend) -> Iterator[ThreadRow]:
-    return _walk(backend, Query(limit=256, prefix=""))
+    return _walk(backend.threads, Query(limit=256, prefix=""))
 
 
-def _walk(backend: Backend, wanted: Query) -> Iterator[ThreadRow]:
+def _walk(find: Find, wanted: Query) -> Iterator[ThreadRow]:
     while True:
-        rows = backend.threads(wanted)
+        rows = find(wanted)
         yield from rows
         if len(rows) < wanted.limit:
             return

@@ -36,7 +36,7 @@ class Shown:
         marked = (getattr(one.record, "secret", ()) for _, one in saver.records(thread_id))
         names = {name for each in marked for name in each} - BOOKS
         records = (one.record for _, one in saver.records(thread_id)) if names else ()
-        return cls(names, (v for one in records for name, v in _written(one) if name in names))
+        return cls(names, (v for one in records for name, v in written(one) if name in names))
 
     def __call__(self, tree: Tree) -> Any:
         if type(tree) is str:
@@ -93,7 +93,7 @@ def _listed(value: Any) -> Tree:
     return value if is_json else str(value)
 
 
-def _written(record: Record) -> Iterator[tuple[str, Tree]]:
+def written(record: Record) -> Iterator[tuple[str, Tree]]:
     """Each field that a record writes to, with the data that it adds."""
     writes: list[Written | str] = []
     if isinstance(record, Checkpoint):
@@ -133,4 +133,5 @@ def scrubbed(text: str) -> str:
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_CREDENTIAL and _CREDENTIAL_NAME.search(name):
             text = text.replace(value, MASK)
-    return _PASSWORD.sub(lambda found: (found[1] or found[2]) + MASK, text)
+    text = _PASSWORD.sub(lambda found: (found[1] or found[2]) + MASK, text)
+    return text.encode(errors="replace").decode()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from stepwell.checkpoint.address import Address
 from stepwell.checkpoint.shown import Shown
-from stepwell.journal.changes import Change, apply, diff, equal
+from stepwell.journal.changes import Change, apply, diff, equal, shared_start
 from stepwell.journal.codec import Tree
 from stepwell.journal.reader import LAST
 from stepwell.journal.records import BOOKS, MASK, Checkpoint, seq_of
@@ -55,11 +55,30 @@ def differences(old: dict[str, Tree], new: dict[str, Tree], show: Shown) -> list
         for name in {**old, **new}
         if name not in old or name not in new or not equal(old[name], new[name])
     ]
-    before, after = (show.state({n: one[n] for n in names if n in one}) for one in (old, new))
+    skipped = {name: _same_start(old.get(name), new.get(name)) for name in names}
+    before, after = (
+        show.state(
+            {n: one[n][skip:] if skip else one[n] for n, skip in skipped.items() if n in one}
+        )
+        for one in (old, new)
+    )
     found = [one for change in diff(before, after) for one in _told(change, apply(before, change))]
+    for index, one in enumerate(found):
+        if len(path := one.path) > 1 and (skip := skipped.get(str(path[0]))):
+            found[index] = one._replace(path=(path[0], int(path[1]) + skip, *path[2:]))
     told = {one.path[0] for one in found}
     hidden = [name for name in names if name in show.names and name not in told]
     return found + [Difference((name,), "changed", MASK, MASK) for name in hidden]
+
+
+def _same_start(old: Tree, new: Tree) -> int:
+    """How many items of two lists need not be masked. One that they share is left to compare."""
+    if type(old) is not list or type(new) is not list:
+        return 0
+    start, shorter = shared_start(old, new), min(len(old), len(new))
+    while start < shorter and equal(old[start], new[start]):
+        start += 1
+    return max(start - 1, 0)
 
 
 def _told(change: Change, undo: Change) -> Iterator[Difference]:

@@ -9,6 +9,8 @@ import uuid
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from stepwell.engine import questions
 from stepwell.engine.settings import merge_configs
 from stepwell.errors import UnknownInterruptError
@@ -76,7 +78,9 @@ async def prepare(
     body: RunBody,
     key: str | None = None,
     waits: bool = False,
+    **special: bool,
 ) -> Request:
+    """`special` sets those fields of the order that the protocol has no word for."""
     check_completion(thread_id, body.on_completion)
     assistant = await service.assistant(body.assistant_id, who)
     graph_id = assistant["graph_id"]
@@ -87,7 +91,7 @@ async def prepare(
         is_temporary = thread_id is None and body.on_completion != "keep"
         thread_id = thread_id or derived_id(run_id)
         thread = Thread(thread_id, who.name, graph_id, is_temporary=int(is_temporary))
-    order = _order(graph, assistant, body, thread_id, who.name, waits)
+    order = replace(_order(graph, assistant, body, thread_id, who.name, waits), **special)
     names = assistant["assistant_id"], graph_id, json.dumps(body.metadata or {})
     run = Run(run_id, thread_id, who.name, *names, body.multitask_strategy or "enqueue", None)
     run.start_at += body.after_seconds or 0

@@ -6,19 +6,32 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.types import Lifespan
 
 from stepwell.checkpoint import open_saver
 from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.errors import ConcurrencyError
 from stepwell.graph.compiled import AnyGraph
+from stepwell.inspector.threads import Threads
+from stepwell.server import page
 from stepwell.server.auth import Auth
 from stepwell.server.guard import Guard, refusal
 from stepwell.server.limits import Limits
-from stepwell.server.routes import assistants, crons, runs, states, store, system, threads
+from stepwell.server.routes import (
+    assistants,
+    crons,
+    inspector,
+    runs,
+    states,
+    steering,
+    store,
+    system,
+    threads,
+)
 from stepwell.server.service import Service
 
 _SHOWN_PROBLEMS = 5
@@ -48,6 +61,35 @@ def create_app(
             if saver is not db:
                 saver.close()
 
+    modules = runs, crons, threads, states, assistants, store, system, steering
+    app = _app(saver, service, [module.router for module in modules], lifespan)
+    origins = [origin.rstrip("/") for origin in allow_origins]
+    app.add_middleware(Guard, service=service, auth=auth, origins=origins)
+    if origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            allow_credentials=True,
+            expose_headers=["Content-Location", "Location"],
+        )
+    return app
+
+
+def create_viewer(saver: BaseCheckpointSaver, *, auth: Auth | None = None) -> FastAPI:
+    """The inspector alone, on any saver. It has no route that writes."""
+    app = _app(saver, None, [])
+    app.add_middleware(Guard, service=None, auth=auth, origins=())
+    return app
+
+
+def _app(
+    saver: BaseCheckpointSaver,
+    service: Service | None,
+    routers: list[APIRouter],
+    lifespan: Lifespan[FastAPI] | None = None,
+) -> FastAPI:
     app = FastAPI(
         title="Stepwell",
         version=version("stepwell"),
@@ -62,20 +104,10 @@ def create_app(
             ConcurrencyError: _conflict,
         },
     )
-    app.state.service = service
-    for module in (runs, crons, threads, states, assistants, store, system):
-        app.include_router(module.router)
-    origins = [origin.rstrip("/") for origin in allow_origins]
-    app.add_middleware(Guard, service=service, auth=auth, origins=origins)
-    if origins:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=origins,
-            allow_methods=["*"],
-            allow_headers=["*"],
-            allow_credentials=True,
-            expose_headers=["Content-Location", "Location"],
-        )
+    app.state.saver, app.state.service, app.state.threads = saver, service, Threads(saver)
+    for router in (*routers, inspector.router):
+        app.include_router(router)
+    page.add_to(app)
     return app
 
 

@@ -11,7 +11,12 @@ from stepwell.server.views import View, place
 async def named_events(
     view: View, order: Order, config: Any, options: Any
 ) -> AsyncGenerator[tuple[str, Any], None]:
-    graph, given, modes, subgraphs = view.graph, order.given(), order.modes, order.subgraphs
+    graph, given, modes, subgraphs = (
+        view.graph,
+        order.given(view.graph),
+        order.modes,
+        order.subgraphs,
+    )
     own = {"messages" if mode == "messages-tuple" else mode for mode in modes} - {"events"}
     options = {**options, "stream_mode": sorted(own) or ["updates"], "subgraphs": subgraphs}
     namer = _Namer(modes, subgraphs)

@@ -118,7 +118,7 @@ class _Sqlite(Database):
     def __init__(self, saver: SqliteSaver) -> None:
         super().__init__(saver)
         # A second connection would sleep in SQLite's busy handler whenever the saver writes.
-        self._database = saver._database
+        self._database = saver.database
         tables = [one.format(time="REAL NOT NULL", bytes="BLOB") for one in _TABLES]
         self._database.create_tables("stepwell_api", FORMAT, tables)
         self._database.connection.create_function(

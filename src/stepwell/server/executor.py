@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell.effects import finish
 from stepwell.errors import ConcurrencyError, GraphDrained, StorageError
+from stepwell.graph import launch
 from stepwell.server import recovery, tables
 from stepwell.server.chunks import named_events
 from stepwell.server.database import Sql
@@ -164,12 +165,14 @@ class _Attempt:
         view, permit = service.views[run.graph_id], recovery.Permit(self.now.seq)
         config = order.config_for(run)
         options: Any = {**order.options, "control": permit, "actor": order.actor or None}
+        if order.cancels:
+            options = launch.cancelling(view.graph, True, options)
         if self.executor.is_draining:
             raise GraphDrained
         self.executor.permits.add(permit)
         try:
             if not order.modes:
-                output = await view.graph.ainvoke(order.given(), config, **options)
+                output = await view.graph.ainvoke(order.given(view.graph), config, **options)
                 return b"" if view.secrets else encode(plain(output))
             await self._publish("metadata", {"run_id": run.run_id, "attempt": self.number})
             events = named_events(view, order, config, options)

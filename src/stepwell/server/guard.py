@@ -14,6 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepwell.server.auth import ANYONE, Auth, Identity
 from stepwell.server.errors import RefusedError, is_outage, log
+from stepwell.server.limits import Limits
+from stepwell.server.page import is_page
 from stepwell.server.service import Service
 
 _PROBES = ("/ok", "/ready")
@@ -33,10 +35,13 @@ def refusal(status: int, message: str, headers: Any = None) -> JSONResponse:
 
 
 class Guard:
+    """A viewer, which runs nothing, has no `service`."""
+
     def __init__(
-        self, app: ASGIApp, service: Service, auth: Auth | None, origins: Collection[str]
+        self, app: ASGIApp, service: Service | None, auth: Auth | None, origins: Collection[str]
     ) -> None:
         self._app, self._service, self._auth, self._origins = app, service, auth, origins
+        self._limits = service.limits if service else Limits(body_bytes=0)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -57,17 +62,21 @@ class Guard:
             if status:
                 raise
             await _answer(error)(scope, receive, watched)
-        if route := getattr(scope.get("route"), "path", None):
+        if self._service and (route := getattr(scope.get("route"), "path", None)):
             method = scope["method"] if status != 405 else "other"
             self._service.metrics.requests.labels(method, route, status).inc()
 
     async def _admit(self, request: Request) -> Receive:
         scope = request.scope
-        if scope["path"].removeprefix(scope.get("root_path", "")) in _PROBES:
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if path in _PROBES:
             return request.receive
         self._check_source(request)
+        if is_page(path):
+            # It holds no data, and is what asks for the key.
+            return request.receive
         scope["stepwell.identity"] = await self._identify(request)
-        if not self._service.is_ready:
+        if self._service and not self._service.is_ready:
             raise RefusedError(503, "The server is stopping, or its lifespan has not been started.")
         unread = [{"type": "http.request", "body": await self._body(request)}]
 
@@ -104,7 +113,7 @@ class Guard:
         return who
 
     async def _body(self, request: Request) -> bytes:
-        limits, parts, size = self._service.limits, [], 0
+        limits, parts, size = self._limits, [], 0
         declared = int(request.headers.get("content-length", 0))
         if declared <= limits.body_bytes:
             async for part in request.stream():

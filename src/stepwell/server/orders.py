@@ -6,8 +6,10 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from stepwell.graph.compiled import AnyGraph
 from stepwell.server.database import Database, Sql
 from stepwell.server.tables import Run, insert
+from stepwell.server.typed import typed
 from stepwell.types import Command, Send
 
 
@@ -21,6 +23,10 @@ class Order(Struct, kw_only=True):
     """With none, the run streams nothing, and its last event carries its output."""
     subgraphs: bool = False
     actor: str = ""
+    is_typed: bool = False
+    """The input's fields become the types that the graph declares for them."""
+    cancels: bool = False
+    """It ends the thread: closes its questions, and undoes its work."""
 
     def sealed(self, database: Database, run_id: str) -> bytes:
         return database.seal(run_id, json.dumps(structs.asdict(self)))
@@ -34,8 +40,10 @@ class Order(Struct, kw_only=True):
         """The same order, for a thread that has already taken its input."""
         return structs.replace(self, input=None, command=None, checkpoint={})
 
-    def given(self) -> Any:
-        return self.input if self.command is None else as_command(self.command)
+    def given(self, graph: AnyGraph) -> Any:
+        if self.command is not None:
+            return as_command(self.command)
+        return typed(graph.plan, graph.plan.input, self.input) if self.is_typed else self.input
 
     def config_for(self, run: Run) -> dict[str, Any]:
         ids = {

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stepwell.checkpoint.audit import AuditEntry
+from stepwell.checkpoint.shown import scrubbed
 from stepwell.constants import INTERRUPT
 from stepwell.controls.secrets import Mask
 from stepwell.graph.compiled import AnyGraph
-from stepwell.server.errors import scrubbed
 from stepwell.server.wire import plain
 from stepwell.types import PregelTask, StateSnapshot
 

@@ -15,7 +15,9 @@ class SqliteSaver(BaseCheckpointSaver):
     """Takes a path, or a `sqlite3` or `aiosqlite` connection that tells which file is meant."""
 
     def __init__(self, conn: Any, *, encryption_key: Keys = None) -> None:
-        database = self._database = SqliteDatabase(conn)
+        database = self.database = (
+            conn if isinstance(conn, SqliteDatabase) else SqliteDatabase(conn)
+        )
         self.conn = conn if hasattr(conn, "execute") else database.connection
         try:
             super().__init__(SqliteBackend(database), encryption_key)
@@ -33,9 +35,9 @@ class SqliteSaver(BaseCheckpointSaver):
 
         Writers wait meanwhile. `erase_field` and `reencrypt` end with this.
         """
-        if not self._database.vacuum():
+        if not self.database.vacuum():
             raise StorageError(
-                f"Another connection is reading {self._database.path}, so the bytes of what was "
+                f"Another connection is reading {self.database.path}, so the bytes of what was "
                 "removed are still on disk. Call vacuum() when that reader has finished."
             )
 

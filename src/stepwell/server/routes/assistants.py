@@ -185,7 +185,7 @@ async def get_graph(
     return Json(plain(graph.get_graph(xray=depth).to_json()))
 
 
-def _schemas(graph_id: str, graph: AnyGraph) -> dict[str, Any]:
+def schemas(graph_id: str, graph: AnyGraph) -> dict[str, Any]:
     makers = {
         "input_schema": graph.get_input_jsonschema,
         "output_schema": graph.get_output_jsonschema,
@@ -204,13 +204,13 @@ def _schemas(graph_id: str, graph: AnyGraph) -> dict[str, Any]:
 
 @router.get("/assistants/{assistant_id}/schemas")
 async def get_schemas(call: Call, assistant_id: PathId) -> Response:
-    return Json(_schemas(*await _graph(call, assistant_id)))
+    return Json(schemas(*await _graph(call, assistant_id)))
 
 
 @router.get("/assistants/{assistant_id}/subgraphs")
 async def get_subgraphs(call: Call, assistant_id: PathId, recurse: bool = False) -> Response:
     graph_id, graph = await _graph(call, assistant_id)
-    return Json({ns: _schemas(graph_id, one) for ns, one in graph.get_subgraphs(recurse=recurse)})
+    return Json({ns: schemas(graph_id, one) for ns, one in graph.get_subgraphs(recurse=recurse)})
 
 
 @router.get("/assistants/{assistant_id}/subgraphs/{namespace}")
@@ -219,7 +219,7 @@ async def get_subgraph(
 ) -> Response:
     graph_id, graph = await _graph(call, assistant_id)
     found = {
-        ns: _schemas(graph_id, one)
+        ns: schemas(graph_id, one)
         for ns, one in graph.get_subgraphs(recurse=True)
         if ns == namespace or (recurse and ns.startswith(f"{namespace}|"))
     }

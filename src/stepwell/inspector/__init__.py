@@ -1,0 +1,1 @@
+"""What the inspector shows, read from a store's records alone. `page/` is built from `ui/`."""

@@ -1,0 +1,68 @@
+"""The states that were last looked at. Each shares all that it can with its parent's."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, NamedTuple
+
+from stepwell.checkpoint.base import BaseCheckpointSaver
+from stepwell.errors import CorruptRecordError
+from stepwell.inspector.trail import Step
+from stepwell.journal.changes import Change, apply
+from stepwell.journal.codec import Tree
+from stepwell.journal.records import Checkpoint
+
+_KEPT = 8
+
+
+class State(NamedTuple):
+    checkpoint: Checkpoint
+    tree: dict[str, Tree]
+
+
+class States:
+    def __init__(self, saver: BaseCheckpointSaver, thread_id: str) -> None:
+        self._saver, self._thread_id = saver, thread_id
+        self._lock = threading.Lock()
+        self._kept: dict[int, State] = {}
+
+    def at(self, step: Step, parent: Step | None) -> State:
+        with self._lock:
+            return self._kept.get(step.seq) or self._keep(step, self._derived(step, parent))
+
+    def _keep(self, step: Step, state: State) -> State:
+        self._kept[step.seq] = state
+        if len(self._kept) > _KEPT:
+            del self._kept[next(iter(self._kept))]
+        return state
+
+    def _derived(self, step: Step, parent: Step | None) -> State:
+        """By way of the parent, whose state is wanted next, to tell what changed."""
+        rows = self._saver.backend.read(self._thread_id, step.ns, step.seq, step.seq, 1, False)
+        record = self._saver.codec.stored(self._thread_id, rows[0]).record if rows else None
+        if parent is None or not isinstance(record, Checkpoint) or record.base == step.seq:
+            return self._folded(step)
+        if any(change[0] == "copy" for change in record.changes):
+            return self._folded(step)
+        before = self._kept.get(parent.seq) or self._keep(parent, self._folded(parent))
+        return State(record, _changed(before.tree, record.changes))
+
+    def _folded(self, step: Step) -> State:
+        head = self._saver.reader(self._thread_id, step.ns).at(step.id)
+        if head is None:
+            raise CorruptRecordError(f"Checkpoint {step.id} is gone. It may have been pruned.")
+        return State(head.checkpoint, head.tree)
+
+
+def _changed(tree: dict[str, Tree], changes: list[Change]) -> dict[str, Tree]:
+    """Copies only the containers on the way to each change."""
+    root, copies = tree.copy(), dict[int, Any]()
+    for change in changes:
+        holder: Any = root
+        for key in change[1][: -1 if change[0] in ("set", "del") else None]:
+            if type(inner := holder[key]) is not str and id(inner) not in copies:
+                inner = holder[key] = inner.copy()
+                copies[id(inner)] = inner
+            holder = inner
+        apply(root, change)
+    return root

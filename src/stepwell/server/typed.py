@@ -1,0 +1,35 @@
+"""JSON from a form, as the types that a graph declares."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from stepwell.engine.plan import Plan, Shape
+from stepwell.graph.described import declared, partial_model
+from stepwell.graph.schema import is_schema
+
+
+def typed(plan: Plan, shape: Shape, values: Any) -> Any:
+    """Raises `ValueError` if a value does not fit. What the schema does not name is left alone."""
+    if (
+        not isinstance(values, dict)
+        or shape.is_root
+        or not is_schema(hint := declared(plan, shape))
+    ):
+        return values
+    found = values.copy()
+    for name, value in values.items():
+        field = plan.fields.get(name)
+        if name not in shape.names or field is None or field.coerce or value is None:
+            continue
+        try:
+            made = partial_model("Form", hint, (name,)).model_validate(
+                {name: value}, extra="forbid"
+            )
+            found[name] = getattr(made, name)
+        except ValidationError as error:
+            # A reducer may take something other than its field's type.
+            if field.reducer is None:
+                problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+                raise ValueError("; ".join(problems)) from None
+    return found

@@ -1,0 +1,64 @@
+// Python's types as JSON Schema are exact but make clumsy forms. These make them plain.
+
+import type { Schema } from "../types";
+import { t } from "../words";
+
+export const isChat = (schema: Schema) =>
+  schema.type === "array" &&
+  /\$defs\/(Human|Base)Message"/.test(JSON.stringify(schema.items ?? ""));
+
+const mapValues = (of: Schema, change: (value: Schema) => Schema) =>
+  Object.fromEntries(Object.entries(of).map(([name, value]) => [name, change(value)]));
+
+export function simplified(given: Schema): Schema {
+  if (typeof given !== "object") return given;
+  let schema = { ...given };
+  if (schema.default === null) delete schema.default;
+  // A class's name says less than that of the field which holds it.
+  if (schema.$defs)
+    schema.$defs = mapValues(schema.$defs, ({ title: _, ...rest }) => simplified(rest));
+  if (schema.anyOf) {
+    // Optional values are left empty, and a decimal is typed as text so as to stay exact.
+    let options: Schema[] = schema.anyOf.filter((one: Schema) => one.type !== "null");
+    if (options.map((one) => one.type).join() === "number,string") options = [options[1]];
+    const { anyOf: _, ...rest } = schema;
+    schema =
+      options.length === 1
+        ? { ...options[0], ...rest }
+        : { ...rest, anyOf: options.map(simplified) };
+  }
+  if (schema.properties) {
+    const optional = (name: string) =>
+      schema.properties[name]?.anyOf?.some((one: Schema) => one.type === "null");
+    schema.required = schema.required?.filter((name: string) => !optional(name)) ?? [];
+    schema.properties = mapValues(schema.properties, simplified);
+  }
+  if (schema.items) schema.items = simplified(schema.items);
+  const kinds = ["type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const", "properties"];
+  return kinds.some((kind) => kind in schema) ? schema : { ...schema, type: "string" };
+}
+
+/** `data`, with null for each optional value that was left empty but must be there. */
+export function completed(data: any, given: Schema, root: Schema): any {
+  const real = given.anyOf?.find((one: Schema) => one.type !== "null") ?? given;
+  const schema = real.$ref ? (root.$defs?.[real.$ref.split("/").at(-1)] ?? {}) : real;
+  if (data === null || typeof data !== "object") return data ?? null;
+  if (Array.isArray(data)) return data.map((item) => completed(item, schema.items ?? {}, root));
+  const names = new Set<string>([...Object.keys(data), ...(schema.required ?? [])]);
+  return Object.fromEntries(
+    [...names]
+      .filter((name) => data[name] !== undefined || schema.required?.includes(name))
+      .map((name) => [name, completed(data[name], schema.properties?.[name] ?? {}, root)]),
+  );
+}
+
+/** An input needs none of its fields, and a field of messages takes one from the user. */
+export function forInput(schema: Schema) {
+  const fields: [string, Schema][] = Object.entries(schema.properties ?? {});
+  const chats = fields.filter(([, one]) => isChat(one)).map(([name]) => name);
+  const message = { type: "string", format: "textarea", title: t("Message") };
+  const properties = Object.fromEntries(
+    fields.map(([name, one]) => [name, chats.includes(name) ? message : one]),
+  );
+  return { chats, schema: schema.properties ? { ...schema, properties, required: [] } : schema };
+}
