@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import cProfile
 import operator
 import os
 import random
@@ -168,18 +169,10 @@ def test_a_replay_ends_as_the_changed_graph_really_does(replay, reopen, shape):
         assert result.stale
 
 
-def unambiguous(spec):
-    """The record does not tell a node's `goto` from its router's `Send` to the same node."""
-    for node in spec.nodes:
-        node.sends = [to for to in node.sends if node.kind != "goto" or to not in node.choices]
-        node.inner = node.inner and unambiguous(node.inner)
-    return spec
-
-
 def test_random_graphs_replay_as_they_ran():
     for seed in range(int(os.environ.get("STEPWELL_RANDOM_GRAPHS", "60"))):
         rng = random.Random(seed)
-        spec = unambiguous(random_spec(rng))
+        spec = random_spec(rng)
         app, given = build(STEPWELL, spec, False, STEPWELL.InMemorySaver()), {"seen": ["in"]}
         for _ in range(rng.randint(2, 8)):
             with contextlib.suppress(GraphRecursionError, InvalidUpdateError):
@@ -193,6 +186,60 @@ def test_random_graphs_replay_as_they_ran():
             # Where the record ends unfinished, a node that runs may get further.
             if not (live and state.next):
                 assert (result.differs, result.stale) == (False, []), f"{seed} {live}: {result}"
+
+
+def test_an_edge_that_is_gone_is_not_taken_for_a_goto(replay, reopen):
+    nodes = {"a": says("a"), "b": says("b")}
+    wired(">a a>b", **nodes).compile(reopen()).invoke({}, T)
+    assert replay(wired(">a", **nodes).compile(reopen())).skipped == ["b"]
+
+
+def test_a_goto_counts_where_a_router_led_too(replay, reopen):
+    graph = wired(
+        ">a", a=lambda s: Command(goto=["b", Send("w", 1)]), b=says("b"), w=lambda n: {"log": [n]}
+    )
+    app = graph.add_conditional_edges("a", lambda s: ["b", Send("w", 2)]).compile(reopen())
+    app.invoke({}, T)
+    result = replay(app, routers={"a": lambda s: "__end__"})
+    assert result.fields == [("log", ["b", 1, 2], ["b", 1])]
+    reasons = [why["reason"] for why in app.get_audit_trail(T)[2].why]
+    assert reasons == ["its router chose b, w", "its Command chose b, w"]
+
+
+def test_an_input_that_is_a_goto(replay, reopen):
+    app = wired(">a", a=says("a"), b=says("b")).compile(reopen())
+    app.invoke(Command(update={"score": 1}, goto="b"), T)
+    assert not replay(app).differs
+
+
+class Chat(TypedDict, total=False):
+    messages: Annotated[list, add_messages]
+    plain: list
+
+
+CHATS = {
+    "new": lambda s: {"messages": [AIMessage("a")]},
+    "whole": lambda s: {"messages": [*s["messages"], AIMessage("a")]},
+    "in place": lambda s: s["messages"].append(AIMessage("a", id=str(len(s["messages"])))) or s,
+    "unreturned": lambda s: s["plain"].append({"said": "a"}),
+    "no reducer": lambda s: {"plain": [*s["plain"], {"said": "a"}]},
+}
+
+
+@pytest.mark.parametrize("style", CHATS)
+def test_a_turn_takes_as_many_calls_late_in_a_chat_as_early(style):
+    def calls(turns):
+        graph = StateGraph(Chat).add_sequence([("ask", lambda s: None), ("say", CHATS[style])])
+        app = graph.set_entry_point("ask").compile(STEPWELL.InMemorySaver())
+        for turn in range(turns):
+            app.invoke({"messages": ["hi"], **({} if turn else {"plain": []})}, T)
+        with cProfile.Profile() as profile:
+            [same] = backtest(app)
+            [other] = backtest(app, nodes={"ask": lambda s: {"messages": ["more"]}})
+        assert not same.differs and other.differs and not other.stopped
+        return sum(one.callcount for one in profile.getstats()) / turns
+
+    assert calls(120) < 1.3 * calls(20)
 
 
 def loan(limit=600):

@@ -5,6 +5,7 @@ import random
 import pytest
 from langchain_core.runnables import RunnableLambda
 
+from stepwell.backtest import backtest
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.errors import UnknownInterruptError
 from stepwell.transfer.from_langgraph import Program, Source, bring_threads
@@ -98,6 +99,19 @@ def test_an_open_question_takes_its_old_id_once(theirs):
         with pytest.raises(UnknownInterruptError):
             app.invoke(new.Command(resume={stale: 1}), "t")
     assert app.invoke(new.Command(resume={"id": 3}), "t")["log"] == [["a", 1, {"id": 3}], ["b", 2]]
+
+
+def test_a_backtest_follows_its_commands(theirs):
+    def compiled(lib, saver):
+        goes = lib.Command(goto=["b", lib.Send("c", {}), lib.Send("c", {"note": "!"})])
+        nodes = {"a": lambda state: goes, **{name: step(lib, name) for name in "bcd"}}
+        return build(lib, nodes, ">a a>d").compile(saver)
+
+    compiled(library("langgraph"), theirs).invoke({}, {"configurable": {"thread_id": "t"}})
+    app = compiled(library("stepwell"), InMemorySaver())
+    with Source(theirs.url) as source:
+        list(bring_threads(source, app.checkpointer, ["t"], Program([app])))
+    assert [str(result) for result in backtest(app)] == ["'t': same"]
 
 
 class Drawn(programs.Program):

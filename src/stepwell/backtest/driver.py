@@ -94,16 +94,14 @@ def _every(
         results.append(result := Backtest(row.thread_id))
         try:
             history = yield saver.io(partial(History, saver, row))
+            line = _from(history.line(), start := options.get("start"))
+            if len(line) < 2 and not any(head.notes for head in line):
+                result.stopped = f"no step of it is stored{f' from {start!r} on' if start else ''}"
+                continue
+            copy = sandboxed(graph, saver, row, seq_of(line[0].checkpoint.id))
+            yield from _Trial(copy, Replay(changes, history, result), options, loop).play(line)
         except (CorruptRecordError, FormatVersionError) as error:
             result.stopped = str(error)
-            continue
-        line = _from(history.line(), options.get("start"))
-        if len(line) < 2 and not any(head.notes for head in line):
-            start = options.get("start")
-            result.stopped = f"no step of it is stored{f' from {start!r} on' if start else ''}"
-            continue
-        copy = sandboxed(graph, saver, row, seq_of(line[0].checkpoint.id))
-        yield from _Trial(copy, Replay(changes, history, result), options, loop).play(line)
     return results
 
 
@@ -162,24 +160,29 @@ class _Trial:
         self.graph, self.replay, self.result, self.loop = graph, replay, replay.result, loop
         self.options = {"context": options.get("context")}
         self.config: dict[str, Any] = {}
+        self.mask = Mask()
 
     def play(self, whole: list[Head]) -> Machine[None]:
         line, left_out = replayable(whole)
-        self.replay.reached = line[0].tree
+        history = self.replay.history
+        self.replay.reached = history.with_states(line[:1])[0].tree
         starts = [n for n, head in enumerate(line) if not n or head.checkpoint.source == "input"]
         for first, stop in zip(starts, [*starts[1:], len(line)], strict=True):
+            history.move_on(line[first])
+            self._learn(turn := history.with_states(line[first:stop]))
             try:
-                yield from self._turn(line[first:stop])
+                yield from self._turn(turn)
             except Exception as error:
                 notes = "".join(f". {note}" for note in getattr(error, "__notes__", ()))
                 self.result.stopped = f"{type(error).__name__}: {error}{notes}"
             if self.result.stopped:
                 break
-        recorded = self.replay.reached if self.result.stopped else after_steering(line[-1])
+        recorded = self.replay.reached if self.result.stopped else after_steering(turn[-1])
         self.result.stopped = self.result.stopped or left_out
         head = self._head()
         self.result.fields = field_differences(recorded, after_steering(head))
-        self._hide({*line[-1].checkpoint.secret, *head.checkpoint.secret} - BOOKS, [*line, head])
+        self._learn([line[-1], head])
+        self._hide()
 
     def _head(self) -> Head:
         head = saver_of(self.graph).load(Address(self.result.thread_id))
@@ -237,14 +240,19 @@ class _Trial:
         self.replay.edit, self.replay.reached = None, edit.after
         return (yield from self._run(given))
 
-    def _hide(self, secrets: set[str], heads: Sequence[Head]) -> None:
-        if not secrets:
-            return
-        mask = Mask(secrets)
+    def _learn(self, heads: Sequence[Head]) -> None:
+        mask = self.mask
         for head in heads:
-            mask.learn((name, thaw(head.tree[name])) for name in secrets & head.tree.keys())
-        self.result.stopped = mask.value(self.result.stopped)
-        self.result.fields = [
-            FieldDifference(name, *(MASK if name in secrets else mask.value(v) for v in values))
-            for name, *values in self.result.fields
-        ]
+            mask.names |= set(head.checkpoint.secret) - BOOKS
+            mask.learn((name, thaw(head.tree[name])) for name in mask.names & head.tree.keys())
+
+    def _hide(self) -> None:
+        mask, result = self.mask, self.result
+        if mask.names:
+            result.stopped = mask.value(result.stopped)
+            result.fields = [
+                FieldDifference(
+                    name, *(MASK if name in mask.names else mask.value(v) for v in both)
+                )
+                for name, *both in result.fields
+            ]

@@ -5,13 +5,15 @@ Every task passes through `attempt_started`, which lets only a live node be call
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+from stepwell.backtest.comparing import Comparer
 from stepwell.backtest.history import History, State
-from stepwell.backtest.report import Backtest, Decision, Reuse, differing
-from stepwell.backtest.results import Inseparable, names_of, rebased
+from stepwell.backtest.report import Backtest, Decision, Reuse
+from stepwell.backtest.results import Inseparable, Whole, appended, names_of, rebased
 from stepwell.backtest.sandbox import Halt
 from stepwell.backtest.tape import Edit, Recorded, Tape, replayable, sent_to
 from stepwell.constants import END, START
@@ -57,6 +59,8 @@ class Replay(Control):
         """One that is due, or is being made."""
         self.reached: State = {}
         """The recorded state after the last step whose record was used."""
+        self._comparers: dict[str, Comparer] = defaultdict(Comparer)
+        """For the top-level graph and each subgraph, by its path."""
 
     def _tape_of(self, run: Run) -> Tape | None:
         """None for a graph that a live node calls, which is live too."""
@@ -74,6 +78,13 @@ class Replay(Control):
             if self.answers:
                 record_answers(run, self.answers)
             self.answers, self.unanswered = {}, None
+
+    def started(self, run: Run) -> None:
+        """A thread's first input may have been a `Command(goto=...)`."""
+        first = self.tape.start if run.parent is None else None
+        for task in run.frontier.tasks[:1]:
+            if first is not None and task.name == START and task.outcome is not None:
+                task.outcome.goto = first.step.goto(first.task)
 
     def step_starting(self, run: Run, tasks: Sequence[Task]) -> None:
         if (tape := self._tape_of(run)) is not None:
@@ -104,7 +115,7 @@ class Replay(Control):
             if (action := self.changes.nodes[path]) is not None:
                 scope.node = replace(scope.node, action=action)
         elif not self._descends(scope, recorded, f"{path}/"):
-            task.outcome = self._recorded_outcome(scope, recorded, path)
+            task.outcome = self._recorded_outcome(scope, recorded, path, self._comparers[tape.path])
 
     def _descends(self, scope: Scope, recorded: Recorded | None, path: str) -> bool:
         if scope.id in self.inner:
@@ -114,21 +125,22 @@ class Replay(Control):
             return False
         whole = self.history.line(f"{recorded.id}/0") if recorded else []
         line, _ = replayable(whole)
-        tape = Tape(line, path)
+        tape = Tape(self.history.with_states(line), path)
         if recorded is None or recorded.task.is_handling or tape.edits or len(line) < len(whole):
             tape = Tape((), path)
-        if not any(one.task.name == START for one in tape.records):
+        if tape.start is None:
             if not any(n.startswith(path) for n in (*self.changes.nodes, *self.changes.routers)):
                 return False
             tape = Tape((), path)
         self.inner[scope.id] = tape
         return True
 
-    def _recorded_outcome(self, scope: Scope, recorded: Recorded | None, path: str) -> Outcome:
+    def _recorded_outcome(
+        self, scope: Scope, recorded: Recorded | None, path: str, comparer: Comparer
+    ) -> Outcome:
         run = scope.run
         if recorded is None:
             self._stop(f"{path} has no recorded result")
-        before = recorded.step.before
         try:
             found = recorded.step.outcome(run.plan, recorded.task)
         except Inseparable as error:
@@ -138,11 +150,9 @@ class Replay(Control):
             raise Halt
         if unknown := {*dict(found.writes), *found.edits} - run.plan.fields.keys():
             self._stop(f"{path} wrote {min(unknown)!r}, which this graph's state does not have")
-        if changed := _changed_input(scope, recorded):
+        if changed := _changed_input(scope, recorded, comparer):
             self.result.stale.append(Reuse(path, tuple(changed)))
-        outcome = Outcome.of(clone(_without_echoes(scope, found, before)))
-        values = run.state.values
-        outcome.edits = {n: rebased(before, values, n, clone(v)) for n, v in found.edits.items()}
+        outcome = _on_this_state(scope, found, recorded.step.before, comparer)
         outcome.goto, outcome.parent = list(found.goto), found.parent
         if found.is_handled:
             outcome.is_handled, outcome.routes = True, ()
@@ -171,15 +181,7 @@ class Replay(Control):
         elif error is None and self.edit is not None:
             self._compare(scope, path, set(self.edit.routes), set(self.edit.routes))
         elif error is None and recorded and (routes := recorded.step.routes(recorded.task)):
-            try:
-                found = recorded.step.outcome(scope.run.plan, recorded.task)
-            except Inseparable:
-                found = None
-            goto, end = names_of(found.goto if found else ()), recorded.step.end
-            if end is not None and recorded.task.outcome is None and scope.task.outcome:
-                # A `goto` to where something else led as well has left no trace.
-                upcoming = names_of([*end.checkpoint.next, *end.checkpoint.deferred])
-                goto |= upcoming & names_of(scope.task.outcome.goto)
+            goto, end = names_of(recorded.step.goto(recorded.task)), recorded.step.end
             self._compare(scope, path, routes[0] | goto, routes[1] | goto)
             if scope.run.parent is None and end is not None:
                 self.reached = end.tree
@@ -224,15 +226,31 @@ def _reroute(scope: Scope, action: Action) -> None:
         scope.plan = replace(plan, nodes=plan.nodes | {name: scope.node})
 
 
-def _changed_input(scope: Scope, recorded: Recorded) -> list[str]:
+def _changed_input(scope: Scope, recorded: Recorded, comparer: Comparer) -> list[str]:
     run, shape, send = scope.run, scope.node.shape, recorded.task.send
     if send is not None:
         old, new = freeze(send.arg), freeze(sent_to(run, scope.task))
         is_keyed = type(old) is type(new) is dict and "$" not in old | new
-        return differing(old, new) if is_keyed else differing({"Send": old}, {"Send": new})
+        return Comparer().differing(*((old, new) if is_keyed else ({"Send": old}, {"Send": new})))
     seen = set(shape.names) - shape.hidden
     trees = recorded.step.before, run.state.tree or {}
-    return differing(*({name: tree[name] for name in seen & tree.keys()} for tree in trees))
+    return comparer.differing(*({n: tree[n] for n in seen & tree.keys()} for tree in trees))
+
+
+def _on_this_state(scope: Scope, found: Outcome, before: State, comparer: Comparer) -> Outcome:
+    """A copy of what a task wrote and edited when the state was `before`."""
+    values, now = scope.run.state.values, scope.run.state.tree or {}
+
+    def carried(name: str, value: Any, is_edit: bool) -> Any:
+        if isinstance(value, Whole):
+            new = appended(before.get(name), value.tree) if type(now.get(name)) is list else None
+            if new is not None and (is_edit or comparer.alike(name, before[name], now[name])):
+                return [*values[name], *thaw(new)]
+        value = thaw(value.tree) if isinstance(value, Whole) else clone(value)
+        return rebased(before, values, name, value) if is_edit else value
+
+    writes = [(n, carried(n, v, False)) for n, v in _without_echoes(scope, found, before)]
+    return Outcome(writes, writes, {n: carried(n, v, True) for n, v in found.edits.items()})
 
 
 def _without_echoes(scope: Scope, found: Outcome, before: State) -> list[tuple[str, Any]]:
@@ -241,4 +259,9 @@ def _without_echoes(scope: Scope, found: Outcome, before: State) -> list[tuple[s
     given = (set(shape.names) - shape.hidden - plan.reducers.keys()) & before.keys()
     if not scope.node.action.is_graph and not given <= dict(found.writes).keys():
         return found.writes
-    return [(n, v) for n, v in found.writes if n not in given or not equal(freeze(v), before[n])]
+    return [
+        (name, value)
+        for name, value in found.writes
+        if name not in given
+        or not equal(value.tree if isinstance(value, Whole) else freeze(value), before[name])
+    ]

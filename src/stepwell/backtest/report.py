@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from stepwell.backtest.comparing import Comparer
 from stepwell.backtest.history import State
-from stepwell.engine.state import changed_fields
-from stepwell.journal.codec import Tree, thaw
-from stepwell.journal.lookup import MESSAGES
-from stepwell.journal.records import BOOKS
+from stepwell.journal.codec import thaw
 
 
 class Decision(NamedTuple):
@@ -81,21 +79,6 @@ def _from_first_difference(old: str, new: str, width: int = 100) -> list[str]:
     return ["..." * bool(start) + t[start:stop] + "..." * (len(t) > stop) for t in (old, new)]
 
 
-def differing(old: State, new: State) -> list[str]:
-    """The fields that differ in more than the ids of their messages, which are random."""
-    names = changed_fields(old, new)
-    names = changed_fields(*({n: _bare(one[n]) for n in names if n in one} for one in (old, new)))
-    return sorted({*names, *(old.keys() - new.keys() - BOOKS)})
-
-
-def _bare(tree: Tree) -> Tree:
-    if type(tree) is list:
-        return [_bare(item) for item in tree]
-    if type(tree) is not dict:
-        return tree
-    is_message = tree.get("$", "").startswith(MESSAGES)
-    return {key: _bare(item) for key, item in tree.items() if key != "id" or not is_message}
-
-
 def field_differences(old: State, new: State) -> list[FieldDifference]:
-    return [FieldDifference(n, thaw(old.get(n)), thaw(new.get(n))) for n in differing(old, new)]
+    names = Comparer().differing(old, new)
+    return [FieldDifference(name, thaw(old.get(name)), thaw(new.get(name))) for name in names]

@@ -1,25 +1,22 @@
 """What each task of a recorded step did.
 
 A task that finished before its siblings has a full record. For the last one, a checkpoint holds
-only what it wrote. Its edits in place and its `Command(goto=...)` are whatever else is needed to
-explain that checkpoint.
+what it wrote and where it went. Its edits in place are whatever else that checkpoint changed.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
-
-from msgspec.json import encode
 
 from stepwell.backtest.history import State
 from stepwell.controls.edits import edited
 from stepwell.engine import stored
 from stepwell.engine.plan import Field, Plan
 from stepwell.engine.state import apply, changed_fields
-from stepwell.engine.task import Destination, Outcome, Task, Write, in_write_order
+from stepwell.engine.task import Destination, Outcome, Task, in_write_order
 from stepwell.journal.changes import equal
 from stepwell.journal.codec import Tree, freeze, thaw
 from stepwell.journal.reader import Head
@@ -32,22 +29,36 @@ class Inseparable(Exception):
     """Names a field of which one task's share cannot be told from its siblings'."""
 
 
+@dataclass
+class Whole:
+    """Stands in an outcome for a field's recorded value, of which most need never be thawed."""
+
+    tree: Tree
+
+
 @dataclass(eq=False)
 class Step:
     before: State
     tasks: list[Task]
-    head: Head
     end: Head | None
     """The checkpoint that it led to, if it was finished."""
-    derived: dict[Task, Outcome] = field(default_factory=dict)
 
     def outcome(self, plan: Plan, task: Task) -> Outcome | None:
         """None if the task did not finish. The caller must not change it."""
         if task.outcome is not None or self.end is None:
             return task.outcome
-        if task not in self.derived:
-            self.derived[task] = _Derivation(plan, self, task, self.end).outcome()
-        return self.derived[task]
+        return _Derivation(plan, self, task, self.end).outcome()
+
+    def goto(self, task: Task) -> list[Destination]:
+        if task.outcome is not None or (end := self.end) is None:
+            return list(task.outcome.goto if task.outcome else ())
+        record = end.checkpoint
+        return [
+            to if type(to) is str else stored.destination(record.next[to], end.tree)
+            for index, _, targets in record.marks.get("goto", ())
+            if index == task.index
+            for to in targets
+        ]
 
     def written(self, task: Task) -> list[Written]:
         results = self.end.checkpoint.results if self.end else ()
@@ -68,8 +79,10 @@ def names_of(targets: Any) -> set[str]:
     return {getattr(target, "node", target) for target in targets}
 
 
-def key_of(argument: Any) -> bytes:
-    return encode(freeze(argument))
+def appended(old: Tree, new: Tree) -> list[Tree] | None:
+    """The items at the end of a list, if they are all that it has gained."""
+    grew = type(old) is type(new) is list and new[: len(old)] == old
+    return new[len(old) :] if grew else None
 
 
 def rebased(base: State, now: dict[str, Any], name: str, value: Any) -> Any:
@@ -92,39 +105,41 @@ class _Derivation:
         written, after = self.step.written(self.task), self.end.tree
         outcome = Outcome.of([])
         edits: dict[str, Any] = {}
-        if self.task.name != self.plan.entry:
+        if len(self.end.checkpoint.results) > 1:
+            # An imported step tells the writes of all its tasks, and has no edits in place.
+            outcome.writes += stored.writes_of(written, after)
+        elif self.task.name != self.plan.entry:
             changed = changed_fields(self.step.before, after)
             for name in dict.fromkeys([*(one.field for one in written), *changed]):
                 share = self._share(name, [one for one in written if one.field == name])
                 outcome.writes += share.writes
                 edits |= share.edits
         outcome.edits, outcome.is_handled = edits, self.task.is_handling
-        outcome.goto = list(self._goto())
+        outcome.goto = self.step.goto(self.task)
         theirs = [entry for one in self.siblings.values() for entry in one.marks.get("edit", ())]
         made = self.end.checkpoint.marks.get("edit", ())
         outcome.marks = {"edit": [entry for entry in made if entry not in theirs]}
         return outcome
 
     def _share(self, name: str, written: list[Written]) -> Outcome:
-        writes = stored.writes_of(written, self.end.tree)
-        if name not in self.plan.fields:
-            return Outcome.of(writes or [(name, None)])
-        before, after = self.step.before.get(name), self.end.tree.get(name)
+        field, after = self.plan.fields.get(name), self.end.tree.get(name)
+        forms = [None if one.overwrite else one.form for one in written]
         is_shared = any(name in o.edits or name in dict(o.writes) for o in self.siblings.values())
-        is_append = [one.form for one in written] == ["tail"] and not is_shared
-        if (written and name not in self.plan.reducers) or (
-            is_append and after[: -written[0].data] == before  # type: ignore[index]
-        ):
-            return Outcome.of(writes)
-        for guess in self._guesses(self.plan.fields[name], written, writes, is_shared):
+        if field is None or (written and field.reducer is None):
+            return Outcome.of([(name, Whole(after))])
+        if not written and not is_shared:
+            return Outcome([], [], {name: Whole(after)})
+        new = None if is_shared or None in forms else appended(self.step.before.get(name), after)
+        only_appends = field.novel is not None or field.reducer is operator.add
+        if new is not None and (only_appends or (forms, written[0].data) == (["tail"], len(new))):
+            return Outcome.of([(name, thaw(new))])
+        for guess in self._guesses(field, written, is_shared):
             if equal(self._applied(name, guess), after):
                 return guess
         raise Inseparable(name)
 
-    def _guesses(
-        self, field: Field, written: list[Written], writes: list[Write], is_shared: bool
-    ) -> Iterator[Outcome]:
-        name = field.name
+    def _guesses(self, field: Field, written: list[Written], is_shared: bool) -> Iterator[Outcome]:
+        name, writes = field.name, stored.writes_of(written, self.end.tree)
         old, new = (thaw(tree.get(name)) for tree in (self.step.before, self.end.tree))
         forms = [one.form for one in written if not one.overwrite]
         if forms == ["state"] and old:
@@ -160,24 +175,3 @@ class _Derivation:
         except Exception as error:
             # A wrong guess can hand the program's reducer something that it never expected.
             return repr(error)
-
-    def _goto(self) -> Iterator[Destination]:
-        old, new = self.step.head.checkpoint, self.end.checkpoint
-        routed = new.routes.get(self.task.name, ())
-        explained = {*routed, *old.deferred}
-        ran = {task.name for task in self.step.tasks if not task.is_handling}
-        for node in (self.plan.nodes[name] for name in ran & self.plan.nodes.keys()):
-            met = [j.target for j in node.joins if j.sources <= {*ran, *old.joins.get(j.name, ())}]
-            explained |= {*node.successors, *met}
-        theirs = [to for o in self.siblings.values() for to in (*o.goto, *(o.routes or ()))]
-        explained |= {to for to in theirs if isinstance(to, str)}
-        sent = Counter((to.node, key_of(to.arg)) for to in theirs if not isinstance(to, str))
-        for planned in (*new.next, *new.deferred):
-            target = stored.destination(planned, self.end.tree)
-            if isinstance(target, str):
-                if target not in explained:
-                    yield target
-            elif sent[key := (target.node, key_of(target.arg))]:
-                sent[key] -= 1
-            elif target.node not in routed:
-                yield target

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 from typing import Any
 
+from msgspec.json import encode
+
 from stepwell.backtest.history import State, after_steering
-from stepwell.backtest.results import Step, key_of
+from stepwell.backtest.results import Step
 from stepwell.constants import START
 from stepwell.engine import stored
 from stepwell.engine.run import Run
 from stepwell.engine.state import changed_fields
 from stepwell.engine.task import Destination, Task, Write
+from stepwell.journal.codec import freeze
 from stepwell.journal.reader import Head
 from stepwell.journal.records import Asked, Question, Steered, task_id
 
@@ -76,7 +79,7 @@ class Tape:
                 tree, count = after_steering(head, note), count + len(goto)
                 self.edits.append(Edit(place, before, tree, goto))
         if child is None or child.checkpoint.source == "loop":
-            step = Step(tree, tasks, head, child)
+            step = Step(tree, tasks, child)
             for task, own_id in zip(tasks, ids, strict=True):
                 self._add(Recorded(step, task, own_id, self._asked[own_id]))
         else:
@@ -89,7 +92,7 @@ class Tape:
         task = recorded.task
         self.records.append(recorded)
         self._visits[task.name] += 1
-        self._unused[task.name, task.send and key_of(task.send.arg)].append(recorded)
+        self._unused[task.name, task.send and _key_of(task.send.arg)].append(recorded)
         if task.send is not None:
             self._unused[task.name].append(recorded)
 
@@ -103,9 +106,12 @@ class Tape:
             self.edits.remove(edit)
         return edit
 
+    @property
+    def start(self) -> Recorded | None:
+        return next((one for one in self.records if one.task.name == START), None)
+
     def input(self) -> list[Write] | None:
-        first = next((one for one in self.records if one.task.name == START), None)
-        if first is None:
+        if (first := self.start) is None:
             return None
         if first.task.outcome is not None:
             return first.task.outcome.writes
@@ -118,7 +124,7 @@ class Tape:
         for task in tasks:
             if (own_id := run.task_id(task)) not in self.given:
                 self._visits[task.name] += 1
-                key = task.name, None if task.send is None else key_of(sent_to(run, task))
+                key = task.name, None if task.send is None else _key_of(sent_to(run, task))
                 found = self._give(own_id, next(self._left(key), None))
                 if found is None and task.send is not None:
                     strays[task.name].append(own_id)
@@ -145,6 +151,10 @@ class Tape:
         left = [one.task.name for one in self.records if not one.is_used]
         names = [self.path + name for name in left if name != START]
         return names + ["an edit of the state"] * len(self.edits)
+
+
+def _key_of(argument: Any) -> bytes:
+    return encode(freeze(argument))
 
 
 def sent_to(run: Run, task: Task) -> Any:

@@ -21,6 +21,7 @@ from stepwell.journal.records import (
     Failed,
     Note,
     Steered,
+    Target,
     seq_of,
 )
 
@@ -146,7 +147,7 @@ def _entry(
             else FieldChange(path[0], verb, tuple(path[1:]), value)
             for verb, path, value in changes
         ),
-        tuple(target if isinstance(target, str) else target.node for target in record.next),
+        tuple(map(_node_of, record.next)),
         tuple(_why(record, notes)),
         tuple(_answers(notes, hidden)),
         tuple(note.error for note in notes if isinstance(note, Failed)),
@@ -174,14 +175,29 @@ def _tokens_in(value: Any) -> int:
 def _why(record: Checkpoint, notes: list[Note]) -> Iterator[dict[str, Any]]:
     given = thaw(record.marks.get("why", []))
     yield from given
-    for node, chosen in record.routes.items():
-        if record.source == "loop" and all(one.get("node") != node for one in given):
-            yield {"node": node, "reason": f"its router chose {', '.join(chosen)}"}
+    explained = {one.get("node") for one in given}
+    for who, choices in ("router", record.routes), ("Command", _commanded(record)):
+        for node, chosen in choices.items():
+            if record.source == "loop" and node not in explained:
+                yield {"node": node, "reason": f"its {who} chose {', '.join(chosen)}"}
     for edit in thaw(record.marks.get("edit", [])):
         yield {"reason": "the graph was edited", "edit": edit["changes"]}
     for note in notes:
         if isinstance(note, Steered):
             yield {"reason": "steered by a Command on resume", "actor": note.actor}
+
+
+def _commanded(record: Checkpoint) -> dict[str, list[str]]:
+    found: dict[str, dict[str, None]] = {}
+    for _, node, targets in record.marks.get("goto", ()):
+        for name in (to if type(to) is str else _node_of(record.next[to]) for to in targets):
+            if not name.startswith("undo "):
+                found.setdefault(node, {})[name] = None
+    return {node: list(names) for node, names in found.items()}
+
+
+def _node_of(target: Target) -> str:
+    return target if isinstance(target, str) else target.node
 
 
 def _answers(notes: list[Note], hidden: list[str] | None) -> Iterator[Answer]:

@@ -150,6 +150,8 @@ class Converter:
             if step.follows_parent:
                 ran = sorted(parent.progress.tasks, key=lambda task: task.is_sent)
                 record.nodes = list(dict.fromkeys(task.node for task in ran))
+                if gotos := list(parent.progress.gotos(progress, record.next)):
+                    record.marks = {"goto": gotos}
                 if step not in self._forks:
                     record.results = parent.progress.results(progress.tree, False)
             elif source in ("update", "fork"):

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from stepwell.constants import START
 from stepwell.engine import outcome as outcomes
 from stepwell.engine import state as states
@@ -102,6 +104,22 @@ class Progress:
                     result.goto.sort(key=str)
                     result.goto += [_planned(send, state) for send in self._on(task_id, SENDS)]
         return found
+
+    def gotos(self, after: Progress, upcoming: list[Target]) -> Iterator[Tree]:
+        """What neither an edge nor a router explains, as the checkpoint after it marks that."""
+        for index, task in enumerate(self.tasks):
+            node = self.plan.nodes.get(task.node) if self.plan else None
+            if node is None or node.routers or not task.is_done:
+                continue
+            channels = sorted(c for c in task.finisher.writer.channels if c.startswith(BRANCH))
+            names = [channel.removeprefix(BRANCH) for channel in channels]
+            targets: list[Tree] = [name for name in names if name not in node.successors]
+            if sends := self._on(task.finisher.source_id, SENDS):
+                bare = [to if isinstance(to, str) else replace(to, id="") for to in upcoming]
+                planned = (_planned(send, after.tree) for send in sends)
+                targets += [bare.index(to) for to in planned if to in bare]
+            if targets:
+                yield [index, task.node, targets]
 
     def notes(self) -> Iterator[Note]:
         """All but the results of the tasks that have finished."""
