@@ -228,7 +228,7 @@ print(*sys.modules, file=sys.stderr)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.count("Usage: ") == len(COMMANDS)
-    heavy = {"stepwell.engine", "stepwell.journal", "rich", "langchain_core", "fastapi", "asyncio"}
+    heavy = {"stepwell.engine", "stepwell.journal", "rich", "pydantic", "fastapi", "asyncio"}
     assert not heavy & set(done.stderr.split())
 
 

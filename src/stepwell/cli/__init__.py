@@ -7,6 +7,7 @@ in `COMMANDS`. It imports the rest of Stepwell only when it is called, so that `
 import io
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 
 import typer
@@ -37,6 +38,7 @@ COMMANDS = {
     "import": "Bring threads from an export, or from LangGraph's database.",
     "migrate": "Move a LangGraph program to Stepwell.",
 }
+_CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
 def _root(
@@ -64,18 +66,30 @@ def main(args: list[str] | None = None) -> None:
     args = sys.argv[1:] if args is None else args
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if args[1:] in (["-h"], ["--help"]) and (name := args[0]) in COMMANDS:
+        # Reading the options of `stepwell` itself loads pydantic, which doubles the time.
+        alone = _app(add_completion=False)
+        alone.command(context_settings=_CONTEXT)(_load(name))
+        alone(args[1:], prog_name=f"stepwell {name}")
     # A shell that asks for completions passes the line so far in one of these.
     typed = " ".join(os.environ.get(name, "") for name in ("COMP_WORDS", "_TYPER_COMPLETE_ARGS"))
-    words = {*args, *typed.split()}
+    words, app = {*args, *typed.split()}, _app(add_completion=True)
+    app.callback(invoke_without_command=True, no_args_is_help=True)(plain_errors()(_root))
+    for name, summary in COMMANDS.items():
+        app.command(name, short_help=summary)(_load(name) if name in words else _not_loaded)
+    app(args, prog_name="stepwell")
+
+
+def _load(name: str) -> Callable[..., None]:
+    command: Callable[..., None] = import_module(f"{__name__}.{name}").command
+    return plain_errors()(command)
+
+
+def _app(add_completion: bool) -> typer.Typer:
     # Help drawn by Rich would take longer than all the rest of the start-up.
-    app = typer.Typer(
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-        no_args_is_help=True,
+    return typer.Typer(
+        add_completion=add_completion,
+        context_settings=_CONTEXT,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback(invoke_without_command=True)(plain_errors()(_root))
-    for name, summary in COMMANDS.items():
-        command = import_module(f"{__name__}.{name}").command if name in words else _not_loaded
-        app.command(name, short_help=summary)(plain_errors()(command))
-    app(args, prog_name="stepwell")
