@@ -17,6 +17,7 @@ from langchain_core.tools import tool
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
+from stepwell.graph import StateGraph
 from tests.graph.both import same_on_both
 from tests.graph.scripted import Scripted, collect, invoke, plain, stream
 
@@ -300,6 +301,24 @@ def test_astream_events(build):
         return sorted(seen, key=lambda event: event[:2] == ["on_chain_stream", 0])
 
     same_on_both(program)
+
+
+def test_a_nodes_start_is_heard_before_it_can_block_the_loop():
+    heard = []
+
+    async def work(state):
+        assert heard.count(("on_chain_start", "work")) == state["n"] + 1
+        assert heard.count(("on_chain_end", "work")) == state["n"]
+        return {"n": state["n"] + 1}
+
+    async def listen():
+        async for event in builder.compile().astream_events({"n": 0}):
+            heard.append((event["event"], event["name"]))
+
+    builder = StateGraph(Count).add_node(work).set_entry_point("work")
+    builder.add_conditional_edges("work", lambda state: "work" if state["n"] < 3 else "__end__")
+    asyncio.run(listen())
+    assert heard.count(("on_chain_end", "work")) == 3
 
 
 @pytest.mark.parametrize("subgraphs", [False, True])

@@ -5,14 +5,18 @@ This is imported only by a run that has callbacks, tracing, or a `messages` or `
 
 from __future__ import annotations
 
+import asyncio
+import copy
 import inspect
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler, CallbackManager
+from langchain_core.callbacks.manager import AsyncRunManager, ahandle_event
 from langchain_core.messages import BaseMessage
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
+from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
 
 from stepwell.constants import START, TAG_HIDDEN, TAG_NOSTREAM
 from stepwell.current import CURRENT
@@ -53,7 +57,17 @@ class Span:
         for handler in self.manager.handlers if self.streams else ():
             if isinstance(handler, _StreamingCallbackHandler):
                 list(handler.tap_output_iter(self.manager.run_id, iter([output])))
-        return _Notify(lambda _: self.manager.on_chain_end(output))
+        return _Notify(lambda _: self._ended(output))
+
+    def _ended(self, output: Any) -> Any:
+        manager = self.manager
+        if not isinstance(manager, AsyncRunManager) or not all(map(_is_prompt, manager.handlers)):
+            return manager.on_chain_end(output)
+        # The manager would shield them from cancellation in a task, which takes longer than they.
+        place = {"run_id": manager.run_id, "parent_run_id": manager.parent_run_id}
+        return ahandle_event(
+            manager.handlers, "on_chain_end", "ignore_chain", output, tags=manager.tags, **place
+        )
 
     def fail(self, error: BaseException) -> Effect:
         return _Notify(lambda _: self.manager.on_chain_error(error))
@@ -80,10 +94,71 @@ def _start(config: Mapping[str, Any], name: str, given: Any, tags: Sequence[str]
     )
 
 
+def _below(managers: Any, above: Any, parent: uuid.UUID | None) -> Any:
+    """A manager with all that can be inherited from `above`."""
+    return managers(
+        above.inheritable_handlers.copy(),
+        above.inheritable_handlers.copy(),
+        parent,
+        tags=above.inheritable_tags.copy(),
+        inheritable_tags=above.inheritable_tags.copy(),
+        metadata=above.inheritable_metadata.copy(),
+        inheritable_metadata=above.inheritable_metadata.copy(),
+    )
+
+
+def _child(span: Any) -> Any:
+    """What `span.get_child()` gives, in a fraction of its time."""
+    managers = AsyncCallbackManager if isinstance(span, AsyncRunManager) else CallbackManager
+    return _below(managers, span, span.run_id)
+
+
+def _is_prompt(handler: Any) -> bool:
+    """Whether it is called in line, and never waits."""
+    is_known = type(handler) is _AstreamEventsCallbackHandler or hasattr(handler, "is_stepwells")
+    return is_known and handler.run_inline
+
+
+class _StartBelow(Effect):
+    """Opens the span of a node or a router, for the handlers that were found for its graph.
+
+    LangChain would search the environment for handlers again, and make a task for each event of
+    `astream_events`. Together that took most of a step's time.
+    """
+
+    def __init__(
+        self, scope: Scope, name: str, given: Any, tags: Sequence[str], inline: Mapping[int, Any]
+    ) -> None:
+        self.config: Mapping[str, Any] = scope.config
+        self.name, self.given, self.tags, self.inline = name, given, tags, inline
+
+    def _manager(self, managers: Any) -> Any:
+        above = self.config["callbacks"]
+        manager = _below(managers, above, above.parent_run_id)
+        manager.add_tags(self.config.get("tags") or [])
+        manager.add_tags(list(self.tags), inherit=False)
+        manager.add_metadata(self.config["metadata"])
+        return manager
+
+    def run(self) -> Any:
+        return self._manager(CallbackManager).on_chain_start(None, self.given, name=self.name)
+
+    async def arun(self) -> Any:
+        manager = self._manager(AsyncCallbackManager)
+        manager.handlers = [self.inline.get(id(one), one) for one in manager.handlers]
+        span = await manager.on_chain_start(None, self.given, name=self.name)
+        if self.inline and self.tags:
+            # Two turns of the loop take the events to their reader, before a node can block it.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+        return span
+
+
 class Watchers:
     def __init__(self, is_traced: bool, sinks: Sequence[Sink]) -> None:
         self.is_traced = is_traced
         self.message_sinks = [sink for sink in sinks if "messages" in sink.modes]
+        self._inline: dict[int, Any] = {}
 
     def open(self, run: Run, given: Any) -> Machine[Span | None]:
         # Tracing services know by this mark how to show the spans of a graph.
@@ -97,6 +172,11 @@ class Watchers:
             return None
         manager = yield _start(config, config.get("run_name") or run.plan.name, _masked(run, given))
         run.settings.config = {**run.settings.config, "callbacks": manager.get_child()}
+        for handler in manager.handlers:
+            if type(handler) is _AstreamEventsCallbackHandler:
+                # The copy shares its queue and its records. Models keep the original.
+                self._inline[id(handler)] = twin = copy.copy(handler)
+                twin.run_inline = True
         return Span(run, manager, None, streams=False)
 
     def before(self, scope: Scope, given: Any) -> Machine[Span | None]:
@@ -106,13 +186,8 @@ class Watchers:
             return None
         policy = scope.node.trace
         shown = policy.process_inputs(given) if policy and policy.process_inputs else given
-        manager = yield _start(
-            scope.config,
-            scope.node.name,
-            _masked(scope.run, shown),
-            [f"graph:step:{scope.run.step}"],
-        )
-        scope.callbacks = manager.get_child()
+        manager = yield self._start(scope, scope.node.name, shown, [f"graph:step:{scope.run.step}"])
+        scope.callbacks = _child(manager)
         return Span(
             scope.run,
             manager,
@@ -139,41 +214,48 @@ class Watchers:
         shown = _by_name(action.source, *argument) if is_task else argument
         call = _once(Call(scope, action, argument))
         if scope.node.name != START:
-            return (yield from _spanned(scope, call, action.name, shown, streams=is_task))
+            return (yield from self._spanned(scope, call, action.name, shown, streams=is_task))
         # The start is no node, so only a router after it gives it a span.
-        router = _spanned(scope, call, action.name, shown, [TAG_HIDDEN])
+        router = self._spanned(scope, call, action.name, shown, [TAG_HIDDEN])
         tags = [f"graph:step:{scope.run.step}", TAG_HIDDEN]
-        return (yield from _spanned(scope, router, START, shown, tags, lambda _: shown, True))
+        return (yield from self._spanned(scope, router, START, shown, tags, lambda _: shown, True))
+
+    def _start(self, scope: Scope, name: str, given: Any, tags: Sequence[str]) -> Effect:
+        given = _masked(scope.run, given)
+        # A node's code may have set up handlers for its calls.
+        if scope.parent is not None:
+            return _start(scope.config, name, given, tags)
+        return _StartBelow(scope, name, given, tags, self._inline)
+
+    def _spanned(
+        self,
+        scope: Scope,
+        work: Machine[Any],
+        name: str,
+        given: Any,
+        tags: Sequence[str] = (),
+        process: Callable[[Any], Any] | None = None,
+        streams: bool = False,
+    ) -> Machine[Any]:
+        manager = yield self._start(scope, name, given, tags)
+        span, outer = (
+            Span(scope.run, manager, process, streams and scope.run.loop is not None),
+            scope.callbacks,
+        )
+        scope.callbacks = _child(manager)
+        try:
+            result = yield from work
+        except BaseException as error:
+            yield span.fail(error)
+            raise
+        finally:
+            scope.callbacks = outer
+        yield span.end(result)
+        return result
 
 
 def _once(effect: Effect) -> Machine[Any]:
     return (yield effect)
-
-
-def _spanned(
-    scope: Scope,
-    work: Machine[Any],
-    name: str,
-    given: Any,
-    tags: Sequence[str] = (),
-    process: Callable[[Any], Any] | None = None,
-    streams: bool = False,
-) -> Machine[Any]:
-    manager = yield _start(scope.config, name, _masked(scope.run, given), tags)
-    span, outer = (
-        Span(scope.run, manager, process, streams and scope.run.loop is not None),
-        scope.callbacks,
-    )
-    scope.callbacks = manager.get_child()
-    try:
-        result = yield from work
-    except BaseException as error:
-        yield span.fail(error)
-        raise
-    finally:
-        scope.callbacks = outer
-    yield span.end(result)
-    return result
 
 
 def _by_name(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
