@@ -106,6 +106,15 @@ class Run(ExitStack):
         if power is not None:
             self.figures[part]["power"] = power
 
+    def time_async(self, coroutine, *figure):
+        import asyncio
+
+        # Not `Runner.run`, which on Python 3.11 ends by making the repr of the result.
+        with asyncio.Runner() as runner:
+            loop = runner.get_loop()
+            with self.timing(*figure):
+                return loop.run_until_complete(coroutine)
+
     def python(self, *arguments):
         """Run another interpreter to its end, and return what it printed."""
         command = [sys.executable, *map(str, arguments)]

@@ -112,8 +112,7 @@ def use_tools(run, n, model):
 
 @floor
 def tokens(run, n):
-    """LangChain's `model.stream`, with a handler that does nothing"""
-    import asyncio
+    """LangChain's `model.invoke`, streaming to a handler that does nothing"""
 
     from langchain_core.callbacks import BaseCallbackHandler
 
@@ -122,15 +121,11 @@ def tokens(run, n):
     class Idle(BaseCallbackHandler):
         run_inline = True
 
-    async def listen():
-        return [chunk async for chunk in model.astream("Speak.", config)]
-
     model, config = ScriptedModel(length=n), {"callbacks": [Idle()]}
     with run.timing(n, "token", "sync"):
-        chunks = list(model.stream("Speak.", config))
-    with asyncio.Runner() as loop, run.timing(n, "token", "async"):
-        chunks += loop.run(listen())
-    assert "".join(chunk.content for chunk in chunks) == "字" * 2 * n
+        said = model.invoke("Speak.", config, stream=True)
+    also = run.time_async(model.ainvoke("Speak.", config, stream=True), n, "token", "async")
+    assert said.content == also.content == "字" * n
 
 
 @floor

@@ -32,11 +32,9 @@ def loop_plain(run, n):
 @workload(200, "steps")
 def loop_async(run, n):
     """The same with async functions."""
-    import asyncio
 
     app = counter(run, n, is_async=True).compile()
-    with asyncio.Runner() as loop, run.timing(n, "step"):
-        result = loop.run(app.ainvoke({"n": 0}, thread()))
+    result = run.time_async(app.ainvoke({"n": 0}, thread()), n, "step")
     assert result == {"n": n}
 
 

@@ -51,7 +51,6 @@ def stream_long_chat(run, n):
 @workload(300, "tokens")
 def tokens(run, n):
     """A LangChain model's tokens, through the stream mode `messages`."""
-    import asyncio
 
     from benchmarks.workloads.scripted import ScriptedModel
 
@@ -69,8 +68,7 @@ def tokens(run, n):
     app, async_app = (single(run, chat_schema(run), node).compile() for node in (speak, aspeak))
     with run.timing(n, "token", "sync"):
         chunks = [chunk for chunk, _ in app.stream(given, stream_mode="messages")]
-    with asyncio.Runner() as loop, run.timing(n, "token", "async"):
-        chunks += loop.run(listen())
+    chunks += run.time_async(listen(), n, "token", "async")
     assert "".join(chunk.content for chunk in chunks) == "字" * 2 * n
 
 
@@ -86,7 +84,6 @@ def stream_tools(run, n):
 @workload(100, "steps")
 def callbacks(run, n):
     """The loop with a LangChain callback handler, and through `astream_events`."""
-    import asyncio
 
     from langchain_core.callbacks import BaseCallbackHandler
 
@@ -102,8 +99,7 @@ def callbacks(run, n):
     app, async_app = counter(run, n).compile(), counter(run, n, is_async=True).compile()
     with run.timing(n, "step", "handler"):
         app.invoke({"n": 0}, thread(callbacks=[Listener()]))
-    with asyncio.Runner() as loop, run.timing(n, "step", "events"):
-        events = loop.run(listen())
+    events = run.time_async(listen(), n, "step", "events")
     ended = [event["name"] for event in events if event["event"] == "on_chain_end"]
     assert started.count("work") == ended.count("work") == n
 

@@ -32,7 +32,6 @@ def burr(run, steps, backend):
 
 
 def pydantic_graph(run, steps, backend):
-    import asyncio
 
     from pydantic_graph import GraphBuilder
 
@@ -54,8 +53,7 @@ def pydantic_graph(run, steps, backend):
     )
     builder.add(builder.edge_from(builder.start_node).to(work), builder.edge_from(work).to(choice))
     graph = builder.build()
-    with asyncio.Runner() as loop, run.timing(steps, "step"):
-        result = loop.run(graph.run(state=Count(0), infer_name=False))
+    result = run.time_async(graph.run(state=Count(0), infer_name=False), steps, "step")
     assert result == steps
 
 

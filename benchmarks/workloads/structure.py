@@ -51,13 +51,11 @@ def spread(run, n, node):
 @workload(100, "tasks")
 def fan_out(run, n):
     """A `Send` for each item, gathered by a reducer."""
-    import asyncio
 
     app, async_app = spread(run, n, look_up), spread(run, n, awaitable(look_up))
     with run.timing(n, "task", "sync"):
         result = app.invoke({"found": []}, thread())
-    with asyncio.Runner() as loop, run.timing(n, "task", "async"):
-        async_result = loop.run(async_app.ainvoke({"found": []}, thread()))
+    async_result = run.time_async(async_app.ainvoke({"found": []}, thread()), n, "task", "async")
     assert result == async_result == {"found": list(range(0, 2 * n, 2))}
 
 
