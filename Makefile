@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := benchmarks/.venv
 
-.PHONY: demo test check bench lock
+.PHONY: demo test check page check-page bench lock
 
 demo: .venv/installed
 	$(BIN)/python -m examples.loan_approval demo
@@ -15,6 +15,19 @@ check: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+page: ui/node_modules/.package-lock.json
+	npm --prefix ui run --silent format
+	npm --prefix ui run --silent build
+
+check-page: ui/node_modules/.package-lock.json
+	npm --prefix ui run --silent check
+	npm --prefix ui run --silent build -- --outDir dist
+	@diff --recursive --brief ui/dist src/stepwell/inspector/page \
+		|| { echo "The committed page is not that of the sources in ui/. Run: make page"; exit 1; }
+
+ui/node_modules/.package-lock.json: ui/package-lock.json
+	npm --prefix ui ci --silent --ignore-scripts --no-audit --no-fund
 
 bench: $(BENCH)/installed
 	$(BENCH)/bin/python -m benchmarks $(ARGS)

@@ -1,7 +1,18 @@
-import { defineConfig } from "vite";
+import { readFileSync } from "node:fs";
+import { defineConfig, type Plugin } from "vite";
+
+// `license` below covers the code alone.
+const fontLicence: Plugin = {
+  name: "font-licence",
+  generateBundle() {
+    const source = readFileSync("node_modules/@fontsource-variable/inter/LICENSE");
+    this.emitFile({ type: "asset", fileName: "INTER-LICENSE.txt", source });
+  },
+};
 
 export default defineConfig({
   base: "./",
+  plugins: [fontLicence],
   build: {
     outDir: "../src/stepwell/inspector/page",
     emptyOutDir: true,

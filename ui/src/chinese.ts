@@ -62,6 +62,7 @@ export const chinese = {
   "It must be over {0}.": "必须大于 {0}。",
   "It must be under {0}.": "必须小于 {0}。",
   "This is not a valid value.": "这个值无效。",
+  "By default {0}": "默认为 {0}",
   Yes: "是",
   No: "否",
   Message: "消息",
@@ -195,6 +196,9 @@ export const chinese = {
   "No step has been recorded yet": "还没有记录任何步骤",
   "Working time": "执行耗时",
   Began: "开始于",
+  "{0} failed.": "{0} 失败。",
+  "The process that ran this thread died. Its finished steps are safe, and it can be resumed.":
+    "运行该线程的进程已终止。已完成的步骤都已保存，可以继续运行。",
   "The last run failed.": "上一次运行失败。",
   Answer: "回答",
   View: "查看",

@@ -20,6 +20,7 @@ export type Step = {
   ns?: string;
   under?: number;
   nodes?: string[];
+  finished?: string[];
   next?: string[];
   routes?: Record<string, string[]>;
   fields?: string[];

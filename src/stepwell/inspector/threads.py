@@ -110,7 +110,7 @@ class Thread:
     def changes(self, before: int, after: int) -> list[Difference]:
         new = self._state(after).tree
         old = self._state(before).tree if before in self.trail.steps else {}
-        return differences(old, new, self.trail.show)
+        return _paired(differences(old, new, self.trail.show))
 
     def messages(self, seq: int, field: str, start: int | None) -> dict[str, Any]:
         tree, show = self._state(seq).tree, self.trail.show
@@ -128,6 +128,20 @@ class Thread:
                     brief = inbox.brief(node, one, trail.show)
                     return found | brief | {"isOpen": True, "schema": Shown()(one.schema)}
             return found | {"answered": (answer := trail.answers.get(key)) and _who(answer)}
+
+
+def _paired(found: list[Difference]) -> list[Difference]:
+    """An item that was removed, and the one that was added in its place, make one change."""
+    paired: list[Difference] = []
+    removed: dict[tuple[str | int, ...], int] = {}
+    for one in found:
+        if one.action == "added" and (index := removed.pop(one.path, None)) is not None:
+            paired[index] = paired[index]._replace(action="changed", after=one.after)
+            continue
+        if one.action == "removed":
+            removed[one.path] = len(paired)
+        paired.append(one)
+    return paired
 
 
 def _who(answer: Answer) -> dict[str, Any]:

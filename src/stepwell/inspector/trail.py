@@ -47,6 +47,8 @@ class Step(Struct, omit_defaults=True, gc=False):
     under: int = 0
     """In a subgraph, the checkpoint of the graph above from which it was called."""
     nodes: tuple[str, ...] = ()
+    finished: tuple[str, ...] = ()
+    """In an unfinished step, the nodes that are done."""
     next: tuple[str, ...] = ()
     routes: dict[str, list[str]] | None = None
     fields: tuple[str, ...] = ()
@@ -230,8 +232,7 @@ class Trail:
         if step.tokens and record.parents:
             above_ns = max(record.parents, key=len)
             if (above := self._work.get(above_ns)) is not None:
-                caller = step.ns.split("|")[len(above_ns.split("|")) if above_ns else 0 :]
-                node = path_of("|".join(caller))[:1] or path_of(step.ns)[-1:]
+                node = path_of(step.ns)[len(path_of(above_ns)) :][:1] or [""]
                 above.inner[node[0]] = above.inner.get(node[0], 0) + step.tokens
         return own
 
@@ -268,6 +269,7 @@ def _unfinished(ns: str, work: Attempt) -> Step:
     last = work.after
     step = Step(0, "", last.step + 1, last.at / 1e6, seq_of(last.id), "unfinished", ns)
     step.under, step.nodes, step.failures = _under(last), (*work.unfinished,), (*work.failures,)
+    step.finished = tuple(name for name in dict.fromkeys(work.tasks) if name not in step.nodes)
     return step
 
 

@@ -1,7 +1,7 @@
 import { CircleCheck, Info, TimerOff, UserCheck } from "lucide-react";
 import { useState } from "react";
 import { isStatus, LIST_INTERVAL, post, useAction, useApi } from "../api";
-import type { Answered, Question } from "../types";
+import type { Answered, Outline, Question } from "../types";
 import { moment, t } from "../words";
 import { Form } from "./Form";
 import { ContextField } from "./Json";
@@ -63,9 +63,7 @@ export function QuestionCard({
               {question.due && <span className="muted">{moment(question.due)}</span>}
             </div>
           )}
-          <div className="asked">
-            <Value of={question.value} open={5} />
-          </div>
+          <Asked value={question.value} />
           {!question.isOpen && !answer.isPending ? (
             outcome(question)
           ) : !question.served ? (
@@ -79,6 +77,22 @@ export function QuestionCard({
         </div>
       )}
     </Loaded>
+  );
+}
+
+/** A question with details often has its words under one of these keys. */
+const WORDS: unknown[] = ["question", "message", "description"];
+
+function Asked({ value }: { value: Outline }) {
+  const words = value.items?.find(([key, item]) => WORDS.includes(key) && item.kind === "text");
+  const items = value.items?.filter((item) => item !== words);
+  return (
+    <div className="asked">
+      {words && <Value of={words[1]} />}
+      {(!words || items!.length > 0) && (
+        <Value of={{ ...value, items, size: items?.length ?? value.size }} open={Infinity} />
+      )}
+    </div>
   );
 }
 

@@ -61,6 +61,7 @@ export default function SchemaForm({ schema: given, label, secrets, submit, chil
       showErrorList={false}
       noHtml5Validate
       focusOnFirstError
+      onError={() => {}}
       experimental_defaultFormStateBehavior={DEFAULTS}
       onSubmit={({ formData }) => submit(JSON.stringify(completed(formData.value, given!, given!)))}
     >
@@ -70,7 +71,11 @@ export default function SchemaForm({ schema: given, label, secrets, submit, chil
 }
 
 // Nothing is chosen for the person who fills the form in.
-const DEFAULTS = { constAsDefaults: "skipOneOf", emptyObjectFields: "skipEmptyDefaults" } as const;
+const DEFAULTS = {
+  constAsDefaults: "skipOneOf",
+  requiredBooleanDefault: "skip",
+  emptyObjectFields: "skipEmptyDefaults",
+} as const;
 const WIDGETS = { CheckboxWidget: Choice };
 
 /** Yes and no as two buttons, since an empty box would pass for a no. */

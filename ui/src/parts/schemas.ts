@@ -3,7 +3,7 @@
 import type { Schema } from "../types";
 import { t } from "../words";
 
-export const isChat = (schema: Schema) =>
+const isChat = (schema: Schema) =>
   schema.type === "array" &&
   /\$defs\/(Human|Base)Message"/.test(JSON.stringify(schema.items ?? ""));
 
@@ -33,6 +33,9 @@ export function simplified(given: Schema): Schema {
     schema.required = schema.required?.filter((name: string) => !optional(name)) ?? [];
     schema.properties = mapValues(schema.properties, simplified);
   }
+  // A browser would round a larger one.
+  if (schema.type === "integer")
+    schema = { minimum: Number.MIN_SAFE_INTEGER, maximum: Number.MAX_SAFE_INTEGER, ...schema };
   if (schema.items) schema.items = simplified(schema.items);
   const kinds = ["type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const", "properties"];
   return kinds.some((kind) => kind in schema) ? schema : { ...schema, type: "string" };
@@ -52,13 +55,22 @@ export function completed(data: any, given: Schema, root: Schema): any {
   );
 }
 
+/** The graph fills in defaults itself. Sent with new input, they would replace a thread's values. */
+function withoutDefaults({ default: value, ...schema }: Schema): Schema {
+  if (value != null) {
+    const hint = t("By default {0}", JSON.stringify(value));
+    schema.description = [schema.description, hint].filter(Boolean).join(" · ");
+  }
+  for (const part of ["properties", "$defs"])
+    if (schema[part]) schema[part] = mapValues(schema[part], withoutDefaults);
+  return schema;
+}
+
 /** An input needs none of its fields, and a field of messages takes one from the user. */
 export function forInput(schema: Schema) {
-  const fields: [string, Schema][] = Object.entries(schema.properties ?? {});
-  const chats = fields.filter(([, one]) => isChat(one)).map(([name]) => name);
+  if (!schema.properties) return { chats: [], schema };
+  const chats = Object.keys(schema.properties).filter((name) => isChat(schema.properties[name]));
   const message = { type: "string", format: "textarea", title: t("Message") };
-  const properties = Object.fromEntries(
-    fields.map(([name, one]) => [name, chats.includes(name) ? message : one]),
-  );
-  return { chats, schema: schema.properties ? { ...schema, properties, required: [] } : schema };
+  const properties = mapValues(schema.properties, (one) => (isChat(one) ? message : one));
+  return { chats, schema: withoutDefaults({ ...schema, properties, required: [] }) };
 }

@@ -15,7 +15,17 @@ import { useApi } from "../api";
 import { Loaded } from "../parts/States";
 import type { Shape } from "../types";
 import { count, t } from "../words";
-import { checkpointOf, END, isUndo, pathOf, START, type History, type Row } from "./history";
+import {
+  checkpointOf,
+  END,
+  hasFailed,
+  isUndo,
+  nodesOf,
+  pathOf,
+  START,
+  type History,
+  type Row,
+} from "./history";
 import { arrange, curve, type Box, type Line } from "./layout";
 import { idOf, walk, withWalk, type Walk } from "./path";
 import { standingOf } from "./Timeline";
@@ -33,7 +43,9 @@ type Props = {
 type Marked = Box & { visits: number; tone?: string; isChosen: boolean; isUndone: boolean };
 
 const idsOf = ({ step }: Row) =>
-  (step.nodes ?? []).filter((node) => !isUndo(node)).map((node) => idOf(pathOf(step.ns), node));
+  nodesOf(step)
+    .filter((node) => !isUndo(node))
+    .map((node) => idOf(pathOf(step.ns), node));
 
 export default function Graph(props: Props) {
   const top = props.rows.findLast((row) => !row.depth);
@@ -68,7 +80,8 @@ function legible(shape: Shape, rows: Row[]): Shape {
 }
 
 function Canvas({ shape, status, history, rows, chosen, choose }: Props & { shape: Shape | null }) {
-  const past = useMemo(() => rows.slice(0, chosen + 1), [rows, chosen]);
+  const until = rows[chosen].isCurrent ? Infinity : checkpointOf(rows[chosen].step);
+  const past = useMemo(() => rows.filter(({ step }) => checkpointOf(step) <= until), [rows, until]);
   const whole = useMemo(() => walk(rows, history), [rows]);
   const taken = useMemo(() => (past.length < rows.length ? walk(past, history) : whole), [past]);
   const left = rows.filter((row) => !row.step.seq);
@@ -76,13 +89,15 @@ function Canvas({ shape, status, history, rows, chosen, choose }: Props & { shap
   const shown = legible(full, past);
   const drawing = useMemo(() => arrange(shown), [JSON.stringify(shown)]);
 
-  const active = left.filter(
-    (row) => (row.isCurrent && !rows[chosen].step.seq) || row === rows[chosen],
+  const active = past.filter(
+    (row) =>
+      hasFailed(row.step) ||
+      (!row.step.seq && (row === rows[chosen] || (until === Infinity && row.isCurrent))),
   );
   const tones = new Map(
     active.flatMap((row) => idsOf(row).map((id) => [id, standingOf(row, status)])),
   );
-  const chosenIds = rows[chosen] ? idsOf(rows[chosen]) : [];
+  const chosenIds = idsOf(rows[chosen]);
   const boxes = drawing.boxes.map((box): Node<Marked> => ({
     id: box.id,
     type: "box",
@@ -94,7 +109,7 @@ function Canvas({ shape, status, history, rows, chosen, choose }: Props & { shap
       ...box,
       visits: taken.visits.get(box.id) ?? 0,
       tone: tones.get(box.id),
-      isChosen: chosenIds.includes(box.id) && !rows[chosen].step.source,
+      isChosen: chosenIds.includes(box.id) && !rows[chosen].step.source && !tones.has(box.id),
       isUndone: taken.undone.has(box.id),
     },
   }));

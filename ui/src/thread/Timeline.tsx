@@ -14,7 +14,7 @@ import { useEffect, useMemo, useRef, type KeyboardEvent } from "react";
 import { toneOf } from "../parts/Labels";
 import type { Step } from "../types";
 import { duration, t } from "../words";
-import { isUndo, pathOf, START, titleOf, type Row } from "./history";
+import { hasFailed, isUndo, pathOf, START, titleOf, type Row } from "./history";
 
 const ROW_HEIGHT = 50;
 
@@ -31,6 +31,7 @@ function markOf(row: Row, status: string) {
     const tone = standingOf(row, status);
     return [{ busy: LoaderCircle, warn: Pause, bad: X }[tone], tone] as const;
   }
+  if (hasFailed(row.step)) return [X, "bad"] as const;
   if (source) return [source === "fork" ? GitBranch : Pencil, "plain"] as const;
   if (nodes.some(isUndo)) return [Undo2, "warn"] as const;
   if (nodes[0] === START) return [LogIn, "plain"] as const;
@@ -38,13 +39,14 @@ function markOf(row: Row, status: string) {
 }
 
 function noteOf({ step, isCurrent }: Row, status: string) {
+  if (hasFailed(step)) return step.failures!.at(-1)!.error;
   if (step.source !== "unfinished") return step.fields?.join(", ") || t("No change");
   if (isCurrent && status === "running") return t("Running");
   if (isCurrent && status === "waiting") return t("Waiting");
   return step.failures?.at(-1)!.error ?? t("Not finished");
 }
 
-export function StepRow({ row, status, longest }: { row: Row; status: string; longest: number }) {
+function StepRow({ row, status, longest }: { row: Row; status: string; longest: number }) {
   const { step } = row;
   const [Icon, tone] = markOf(row, status);
   return (
@@ -79,7 +81,7 @@ export function StepRow({ row, status, longest }: { row: Row; status: string; lo
 const Flags = ({ step }: { step: Step }) => (
   <>
     {step.retries && <b className="warn">{t("Retries: {0}", step.retries)}</b>}
-    {step.seq > 0 && step.failures && (
+    {step.seq > 0 && step.nodes && step.failures && (
       <b className="bad">{t("Errors: {0}", step.failures.length)}</b>
     )}
     {step.answerers && (

@@ -18,7 +18,8 @@ export const pathOf = (ns = "") =>
 
 export const isUndo = (node: string) => node.startsWith("undo ");
 
-export function titleOf({ source, nodes = [] }: Step) {
+export function titleOf(step: Step) {
+  const [source, nodes] = [step.source, nodesOf(step)];
   if (source === "update") return t("State edited");
   if (source === "fork") return t("Replayed from here");
   if (source === "migration") return t("Migrated");
@@ -74,23 +75,46 @@ export class History {
     return step!.seq;
   }
 
-  /** A subgraph's steps come before the step that called it, as they end before it does. */
   rows(tip: number) {
     const rows: Row[] = [];
-    const add = (step: Step, depth: number, isLive: boolean) => {
-      const isEntry = step.source === "input" || (depth > 0 && step.nodes?.[0] === START);
-      if (!isEntry) rows.push({ key: String(step.seq), step, depth });
-      const calls = Map.groupBy(this.inside.get(step.seq) ?? [], (inner) => inner.ns);
-      for (const steps of calls.values())
-        for (const inner of steps) add(inner, depth + 1, isLive && inner === steps.at(-1));
-      for (const left of this.unfinished.get(step.seq) ?? [])
-        if (isLive || left.failures)
-          rows.push({ key: `${step.seq}.next`, step: left, depth, isCurrent: isLive });
-    };
-    for (const step of this.line(tip)) add(step, 0, step.seq === this.thread.head);
+    this.addRows(rows, this.line(tip), 0, tip === this.thread.head);
     return rows;
   }
+
+  /** A subgraph's steps are listed under the step that called it. */
+  private addRows(rows: Row[], line: Step[], depth: number, isLive: boolean) {
+    const add = (step?: Step) => {
+      if (step && step.source !== "input" && !(depth && step.nodes?.[0] === START))
+        rows.push({ key: String(step.seq), step, depth });
+    };
+    add(line[0]);
+    line.forEach((step, index) => {
+      const next: Step | undefined = line[index + 1];
+      const isCurrent = isLive && !next;
+      // What came before an older sibling of `next` is on that sibling's branch.
+      const since = this.children.get(step.seq)?.findLast((one) => one.seq < next?.seq)?.seq ?? 0;
+      for (const left of this.unfinished.get(step.seq) ?? [])
+        if (isCurrent || (left.failures && !since))
+          rows.push({ key: `${step.seq}.next`, step: left, depth, isCurrent });
+      if (!next?.source) add(next);
+      const inner = this.inside
+        .get(step.seq)
+        ?.filter(({ seq }) => since < seq && !(seq > next?.seq));
+      for (const call of inner ? Map.groupBy(inner, (one) => one.ns).values() : [])
+        this.addRows(rows, call, depth + 1, isCurrent);
+      if (next?.source) add(next);
+    });
+  }
 }
+
+/** The row at which the branch stands now. */
+export const latestOf = (rows: Row[]) => rows.findLastIndex((row) => row.isCurrent || !row.depth);
+
+/** A step with no nodes is where the run turned away from its plan, perhaps after a failure. */
+export const hasFailed = (step: Step) => !step.nodes && !step.source && !!step.failures;
+
+export const nodesOf = (step: Step) =>
+  hasFailed(step) ? [...new Set(step.failures!.map((one) => one.node))] : (step.nodes ?? []);
 
 /** The checkpoint whose state a row shows. */
 export const checkpointOf = (step: Step) => step.seq || step.parent!;

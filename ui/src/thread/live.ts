@@ -18,7 +18,9 @@ export function useTimeline(thread: string) {
       const known = client.getQueryData<Timeline>(queryKey);
       const since = { thread, after: known?.seq, epoch: known?.epoch };
       const news = await get<Timeline>("timeline", since, signal);
-      if (news.run && news.status !== "running") news.status = "queued";
+      // The server's run begins a little before the thread's, and ends a little after.
+      const hasBegun = known?.run === news.run && known?.status === "running";
+      if (news.run && news.status !== "running") news.status = hasBegun ? "running" : "queued";
       if (known?.epoch !== news.epoch) return news;
       if (known.seq === news.seq)
         return { ...news, steps: known.steps, unfinished: known.unfinished };

@@ -36,6 +36,7 @@ export function walk(rows: Row[], history: { bySeq: Map<number, Row["step"]> }):
     const before = step.ns && history.bySeq.get(step.parent ?? 0);
     if (before && before.nodes?.[0] === START) note(before);
     if (step.seq) note(step);
+    else for (const node of step.finished ?? []) visit(idOf(pathOf(step.ns), node));
   }
   return found;
 }

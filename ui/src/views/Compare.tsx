@@ -42,16 +42,11 @@ function Comparison({ thread }: { thread: Thread }) {
   const sides = tips.map((tip) => history.rows(tip));
   let shared = 0;
   while (sides[0][shared] && sides[0][shared].key === sides[1][shared]?.key) shared++;
+  const last = sides[0].slice(0, shared).findLast((row) => !row.depth)?.step;
   return (
     <>
-      {shared > 0 && (
-        <p className="muted">
-          {t(
-            "They part after step {0}, {1}.",
-            sides[0][shared - 1].step.step,
-            titleOf(sides[0][shared - 1].step),
-          )}
-        </p>
+      {last && (
+        <p className="muted">{t("They part after step {0}, {1}.", last.step, titleOf(last))}</p>
       )}
       <div className="columns">
         {SIDES.map((side, index) => {

@@ -174,7 +174,7 @@ function Bars({
   return (
     <section className="card padded">
       <h2>{t(title)}</h2>
-      <div className="chart">
+      <div className="chart" style={{ minHeight: 64 + 26 * top.length }}>
         {top.length ? (
           <canvas ref={canvas} role="img" aria-label={t(title)} />
         ) : (
@@ -189,6 +189,7 @@ function draw(canvas: HTMLCanvasElement, rows: Row[], series: Series[]) {
   const style = getComputedStyle(canvas);
   const colour = (name: string) => style.getPropertyValue(name);
   const format = MEASURES[series[0][0]][1];
+  const stacked = series[0][0] === "failures";
   Chart.defaults.color = colour("--muted");
   Chart.defaults.font.family = style.fontFamily;
   return new Chart(canvas, {
@@ -209,6 +210,7 @@ function draw(canvas: HTMLCanvasElement, rows: Row[], series: Series[]) {
       maintainAspectRatio: false,
       scales: {
         x: {
+          stacked,
           grid: { color: colour("--line") },
           border: { display: false },
           ticks: {
@@ -217,7 +219,11 @@ function draw(canvas: HTMLCanvasElement, rows: Row[], series: Series[]) {
             callback: (value) => format(Number(value)),
           },
         },
-        y: { grid: { display: false }, ticks: { color: colour("--text"), autoSkip: false } },
+        y: {
+          stacked,
+          grid: { display: false },
+          ticks: { color: colour("--text"), autoSkip: false },
+        },
       },
       plugins: {
         legend: {

@@ -1,13 +1,13 @@
 import { ChevronLeft, CircleAlert, Hourglass, MessageCircleQuestion } from "lucide-react";
 import { lazy, Suspense, useMemo, useState } from "react";
 import { Dialog } from "../parts/Dialog";
-import { Deadline, graphName, Metadata, Status, When } from "../parts/Labels";
+import { Deadline, graphName, Metadata, Status, toneOf, When } from "../parts/Labels";
 import { QuestionCard } from "../parts/Question";
 import { Alert, Boundary, Empty, Loaded, Loading } from "../parts/States";
 import { address, amend, useRoute, useTitle } from "../route";
 import { StepActions, ThreadActions } from "../thread/Actions";
 import { Details } from "../thread/Details";
-import { History, type Row } from "../thread/history";
+import { History, latestOf, START, type Row } from "../thread/history";
 import { useStreamed, useTimeline } from "../thread/live";
 import { Timeline } from "../thread/Timeline";
 import type { Timeline as Thread } from "../types";
@@ -37,10 +37,10 @@ function Workspace({ thread, error }: { thread: Thread; error: Error | null }) {
   const streamed = useStreamed(thread);
   // With no step in the address, the view follows the thread's latest.
   const found = at ? rows.findIndex((row) => row.key === at) : -1;
-  const chosen = found < 0 ? rows.length - 1 : found;
+  const chosen = found < 0 ? latestOf(rows) : found;
   const choose = (index: number) =>
     amend({ at: rows[index].key, branch: tip === thread.head ? null : tip });
-  const isLive = tip === thread.head && chosen === rows.length - 1;
+  const isLive = tip === thread.head && (found < 0 || !!rows[chosen].isCurrent);
   const shared = { status: thread.status, rows, chosen, choose };
   return (
     <div className="workspace">
@@ -59,7 +59,7 @@ function Workspace({ thread, error }: { thread: Thread; error: Error | null }) {
         <ThreadActions thread={thread} head={history.bySeq.get(thread.head)} />
       </header>
       <Alert error={error} />
-      <Attention thread={thread} rows={rows} />
+      <Attention thread={thread} rows={tip === thread.head ? rows : []} />
       {rows.length ? (
         <div className="panes">
           <section className="pane">
@@ -149,15 +149,34 @@ export function Totals({ thread, rows }: { thread?: Thread; rows: Row[] }) {
 function Attention({ thread, rows }: { thread: Thread; rows: Row[] }) {
   const [asked, setAsked] = useState<string>();
   const close = () => setAsked(undefined);
-  const isTold = rows.some((row) => row.isCurrent && row.step.failures);
+  const sinceInput = rows.slice(
+    Math.max(
+      rows.findLastIndex(({ step }) => step.nodes?.[0] === START),
+      0,
+    ),
+  );
+  const failure =
+    toneOf(thread.status) === "bad" &&
+    sinceInput.findLast(({ step }) => step.failures)?.step.failures!.at(-1);
   const questions = thread.run ? [] : thread.questions;
   return (
     <>
-      {thread.error && !isTold && (
+      {(failure || thread.error) && (
+        <div className="notice bad cause">
+          <CircleAlert />
+          <p>
+            <strong>{failure ? t("{0} failed.", failure.node) : t("The last run failed.")}</strong>{" "}
+            <code>{failure ? failure.error : thread.error}</code>
+          </p>
+        </div>
+      )}
+      {thread.status === "crashed" && (
         <div className="notice bad">
           <CircleAlert />
           <p>
-            {t("The last run failed.")} <code>{thread.error}</code>
+            {t(
+              "The process that ran this thread died. Its finished steps are safe, and it can be resumed.",
+            )}
           </p>
         </div>
       )}
