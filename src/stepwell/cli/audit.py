@@ -11,7 +11,7 @@ import typer
 
 from stepwell.cli.options import DEFAULT_DB, Db, Json, Thread
 from stepwell.cli.output import as_json, emit, line, moment, table
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 if TYPE_CHECKING:
     from stepwell.checkpoint.audit import AuditEntry
@@ -34,7 +34,7 @@ def command(
 
     if as_csv and as_json:
         raise typer.BadParameter("give --csv or --json, not both.")
-    with open_store(db) as saver:
+    with read_store(db) as saver:
         find_thread(saver, thread)
         show = Shown.of(saver, thread)
         entries = [_plain(entry, show) for entry in audit(saver, thread)]

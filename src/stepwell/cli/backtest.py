@@ -11,7 +11,7 @@ from stepwell.cli.graphs import load_graph, load_module, program_output
 from stepwell.cli.options import DEFAULT_DB, Db, Graph, Json, Live, Threads, pairs
 from stepwell.cli.output import emit, say, with_progress
 from stepwell.cli.project import spec_of
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 if TYPE_CHECKING:
     from stepwell.backtest import Backtest
@@ -47,7 +47,7 @@ def command(
     from stepwell.backtest.sandbox import threads_of
     from stepwell.rules import Rules
 
-    with open_store(db) as saver, program_output():
+    with read_store(db) as saver, program_output():
         _, loaded = load_graph(spec_of(graph))
         ids = threads or [row.thread_id for row in threads_of(saver, loaded.name)]
         if not ids:

@@ -15,7 +15,7 @@ from stepwell.cli.graphs import load_graph, program_output
 from stepwell.cli.options import DEFAULT_DB, Db, Graph, Json, Live, new_file
 from stepwell.cli.output import emit, say
 from stepwell.cli.project import spec_of
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 if TYPE_CHECKING:
     from stepwell.checkpoint.base import BaseCheckpointSaver
@@ -67,7 +67,7 @@ def command(
     if output.suffix != ".py":
         raise ValueError(f"Name the case as test_NAME.py, not as {output}.")
     data, spec = new_file(new_file(output).with_suffix(".jsonl")), spec_of(graph)
-    with open_store(db) as saver, program_output():
+    with read_store(db) as saver, program_output():
         _, loaded = load_graph(spec)
         recording = _exported(saver, thread, with_secrets)
         [result] = asyncio.run(abacktest(loaded, [thread], saver=saver, live=live or ()))

@@ -9,7 +9,7 @@ from stepwell.cli.graphs import load_graph, program_output
 from stepwell.cli.options import DEFAULT_DB, Db, Graph, Json
 from stepwell.cli.output import emit, say, with_progress
 from stepwell.cli.project import spec_of
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 
 def command(
@@ -35,7 +35,7 @@ def command(
 
     found = checked = 0
     listed: list[dict[str, Any]] = []
-    with open_store(db) as saver, program_output():
+    with read_store(db) as saver, program_output():
         _, loaded = load_graph(spec_of(graph))
         for thread in with_progress(threads_of(saver, name or loaded.name), "Threads"):
             status, found = "running or crashed" if thread.owner else thread.status, found + 1

@@ -7,7 +7,7 @@ import typer
 from stepwell.cli import output
 from stepwell.cli.exits import DONE, NO
 from stepwell.cli.options import DEFAULT_DB, Db, Json, Thread
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 _VALUE_LENGTH = 200
 
@@ -33,7 +33,7 @@ def command(
     from stepwell.checkpoint.steps import differences
     from stepwell.cli.reading import find_step, find_thread, spelled
 
-    with open_store(db) as saver:
+    with read_store(db) as saver:
         find_thread(saver, thread)
         _, new = find_step(saver, thread, after)
         before = before or new.checkpoint.parent

@@ -12,7 +12,7 @@ from stepwell.cli.graphs import load_graph, program_output
 from stepwell.cli.options import DEFAULT_DB, Db, Graph, Json, Yes
 from stepwell.cli.output import emit, line, note, say
 from stepwell.cli.project import spec_of
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 if TYPE_CHECKING:
     from stepwell.checkpoint.shapes import GraphShape
@@ -78,7 +78,7 @@ def command(
 def _stored(db: str, thread_id: str) -> GraphShape:
     from stepwell.cli.reading import find_thread
 
-    with open_store(db) as saver:
+    with read_store(db) as saver:
         shape = saver.graph_shape(find_thread(saver, thread_id).thread_id)
     if shape is None:
         raise ValueError(f"The store has no shape of the graph of {thread_id!r}. Draw its code.")

@@ -11,7 +11,7 @@ import typer
 
 from stepwell.cli.moving import report
 from stepwell.cli.options import DEFAULT_DB, Db, Json, Threads, WholeDb, new_file
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 
 def command(
@@ -35,7 +35,7 @@ def command(
     output = None if str(output) == "-" else output
     if as_json and output is None:
         raise typer.BadParameter("--json prints a summary, so the export needs --output FILE.")
-    with open_store(store or db) as saver, _writing(output) as file:
+    with read_store(store or db) as saver, _writing(output) as file:
         status = report(export_threads(saver, file, threads or ()), "exported", as_json)
         file.flush()
     raise typer.Exit(status)

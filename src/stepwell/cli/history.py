@@ -9,7 +9,7 @@ import typer
 
 from stepwell.cli.options import DEFAULT_DB, Db, Json, Limit, Thread
 from stepwell.cli.output import emit, first, moment, table
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 if TYPE_CHECKING:
     from stepwell.checkpoint.base import BaseCheckpointSaver
@@ -30,7 +30,7 @@ def command(
     from stepwell.cli.card import names
     from stepwell.cli.reading import find_thread, path_of
 
-    with open_store(db) as saver:
+    with read_store(db) as saver:
         find_thread(saver, thread)
         spaces = saver.namespaces(thread) if subgraphs else [""]
         each = [_steps(saver, thread, ns) for ns in spaces]

@@ -9,7 +9,7 @@ from stepwell.cli.moving import report
 from stepwell.cli.options import DEFAULT_DB, Json, Threads
 from stepwell.cli.output import with_progress
 from stepwell.cli.project import spec_of
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import in_bulk, open_store
 
 
 def command(
@@ -56,7 +56,7 @@ def _from_file(path: str, to: str, as_json: bool) -> int:
 
     with sys.stdin.buffer if path == "-" else open(path, "rb") as file:
         export = Export(file)
-        with open_store(to, create=True) as saver:
+        with open_store(to, create=True) as saver, in_bulk(saver):
             return report(export.import_to(saver), "imported", as_json)
 
 
@@ -72,5 +72,5 @@ def _from_langgraph(url: str, to: str, specs: list[str], threads: list[str], as_
             raise ValueError("--to is the source's own file, which is only read. Give another.")
         found = threads or with_progress(source.thread_of_each_checkpoint(), "Checkpoints listed")
         ids = list(dict.fromkeys(found))
-        with open_store(to, create=True) as saver:
+        with open_store(to, create=True) as saver, in_bulk(saver):
             return report(bring_threads(source, saver, ids, program), "imported", as_json, len(ids))

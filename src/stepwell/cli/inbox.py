@@ -10,7 +10,7 @@ import typer
 
 from stepwell.cli.options import DEFAULT_DB, Db, Json, Limit, OfGraph, WholeDb
 from stepwell.cli.output import emit, first, moment, table, with_progress
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 if TYPE_CHECKING:
     from stepwell.checkpoint.base import BaseCheckpointSaver
@@ -33,7 +33,7 @@ def command(
     """
     from stepwell.checkpoint.steps import SHORT_ID
 
-    with open_store(store or db) as saver:
+    with read_store(store or db) as saver:
         found = first(_questions(saver, graph, overdue), limit)
         if as_json:
             emit(found)

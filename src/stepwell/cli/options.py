@@ -20,13 +20,13 @@ _GRAPH = "FILE.py:name, module:name, or a name in ./langgraph.json."
 
 def _thread_ids(context: typer.Context, incomplete: str) -> list[str]:
     from stepwell.cli.project import load_environment
-    from stepwell.cli.stores import open_store
+    from stepwell.cli.stores import read_store
 
     # Completion has nowhere to show an error.
     with suppress(Exception):
         load_environment()
         db = context.params.get("db") or DEFAULT_DB
-        with open_store(os.environ.get("STEPWELL_DB", db) if db == DEFAULT_DB else db) as saver:
+        with read_store(os.environ.get("STEPWELL_DB", db) if db == DEFAULT_DB else db) as saver:
             ids = [thread.thread_id for thread in saver.threads(prefix=incomplete)]
         # A shell takes these as they are, so none may hold its syntax.
         return [one for one in ids if re.fullmatch(r"\w[\w.@/+-]*", one)]

@@ -11,7 +11,7 @@ from stepwell.cli import options
 from stepwell.cli.exits import DONE, NO, confirm
 from stepwell.cli.options import DEFAULT_DB, Db, Json, OfGraph, Status, Threads, WholeDb, Yes
 from stepwell.cli.output import counted, emit, line, note, say, with_progress
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import in_bulk, open_store
 
 if TYPE_CHECKING:
     from stepwell.checkpoint.base import BaseCheckpointSaver
@@ -70,15 +70,16 @@ def command(
         if chosen:
             confirm(f"This deletes {what} for good.", yes)
         done, left_out = Counter(threads=0) if delete else Counter(threads=0, steps=0), []
-        for one in with_progress(chosen, "Threads", len(chosen)):
-            try:
-                if delete:
-                    done["threads"] += _delete(saver, one)
-                elif steps := prune(saver, one.thread_id, keep_last, before):
-                    done.update(threads=1, steps=steps)
-            except (ConcurrencyError, CorruptRecordError) as error:
-                left_out.append({"thread_id": one.thread_id, "reason": str(error)})
-                note(f"Thread {one.thread_id!r} was left out: {error}")
+        with in_bulk(saver):
+            for one in with_progress(chosen, "Threads", len(chosen)):
+                try:
+                    if delete:
+                        done["threads"] += _delete(saver, one)
+                    elif steps := prune(saver, one.thread_id, keep_last, before):
+                        done.update(threads=1, steps=steps)
+                except (ConcurrencyError, CorruptRecordError) as error:
+                    left_out.append({"thread_id": one.thread_id, "reason": str(error)})
+                    note(f"Thread {one.thread_id!r} was left out: {error}")
     part = "" if delete else f"{counted(done['steps'], 'step')} of "
     summary = f"Deleted {part}{counted(done['threads'], 'thread')}."
     emit({**done, "left_out": left_out}) if as_json else say(summary)

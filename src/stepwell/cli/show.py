@@ -6,7 +6,7 @@ import typer
 
 from stepwell.cli.options import DEFAULT_DB, At, Db, Json, Thread
 from stepwell.cli.output import emit
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 
 def command(
@@ -20,6 +20,6 @@ def command(
     from stepwell.cli.card import print_thread
     from stepwell.cli.reading import describe
 
-    with open_store(db) as saver:
+    with read_store(db) as saver:
         described = describe(saver, thread, at)
     emit(described) if as_json else print_thread(described, full)

@@ -8,7 +8,7 @@ import typer
 from stepwell.cli import options
 from stepwell.cli.options import DEFAULT_DB, Db, Json, Limit, OfGraph, Status, WholeDb
 from stepwell.cli.output import emit, first, moment, table
-from stepwell.cli.stores import open_store
+from stepwell.cli.stores import read_store
 
 Age = Annotated[str | None, typer.Option(metavar="AGE", help="Such as 2h, 90d or 2026-03-01.")]
 
@@ -40,7 +40,7 @@ def command(
         "older_than": options.age("--older-than", older_than),
         "newer_than": options.age("--newer-than", newer_than),
     }
-    with open_store(store or db) as saver:
+    with read_store(store or db) as saver:
         found = first(each_thread(saver, status, **conditions), limit)
         if as_json:
             emit(map(summary, found))

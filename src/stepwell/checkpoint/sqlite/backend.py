@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from msgspec.json import decode, encode
@@ -66,7 +67,7 @@ class SqliteBackend:
     blocking = True
 
     def __init__(self, database: SqliteDatabase) -> None:
-        self._database = database
+        self._database, self._is_in_bulk = database, False
         database.create_tables("stepwell_journal", FORMAT, (*TABLES, VIEW))
         if database.path:
             database.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
@@ -74,17 +75,36 @@ class SqliteBackend:
     def setup(self) -> None:
         """Opening the file has done it."""
 
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        """Sync and shrink the file once, when the block ends, and not after each thread.
+
+        A power cut may undo the latest writes, each as a whole. So no run may use this saver.
+        """
+        execute, self._is_in_bulk = self._database.execute, True
+        execute("PRAGMA synchronous = NORMAL")
+        execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES * 64}")
+        try:
+            yield
+        finally:
+            self._is_in_bulk = False
+            execute("PRAGMA synchronous = FULL")
+            execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
+        # Any write now syncs the log, and with it all that is there before.
+        execute(f"PRAGMA user_version = {execute('PRAGMA user_version')[0][0]}")
+        self._database.shrink()
+
     def _unsynced(self, work: Callable[[Executor], T]) -> T:
         """A transaction that a power cut may undo. That suits claims, whose owners it ends too."""
         database = self._database
         with database.lock:
-            if database.path:
+            if switches := database.path and not self._is_in_bulk:
                 database.connection.execute("PRAGMA synchronous = NORMAL")
             try:
                 with database.transaction() as cursor:
                     return work(cursor)
             finally:
-                if database.path:
+                if switches:
                     database.connection.execute("PRAGMA synchronous = FULL")
 
     def claim(self, claims: Sequence[Claim]) -> list[ThreadRow]:
@@ -145,7 +165,7 @@ class SqliteBackend:
             _append(cursor, Append(claim.thread_id, claim.owner, list(rows)))
             cursor.execute("DELETE FROM stepwell_labels WHERE number = ? >> 32", found[0])
             _merge(cursor, claim.thread_id, metadata)
-        if replaced:
+        if replaced and not self._is_in_bulk:
             self._database.shrink()
         return True
 
@@ -154,7 +174,8 @@ class SqliteBackend:
             held = claim.thread_id, claim.owner
             if not cursor.execute(f"DELETE FROM stepwell_threads WHERE {_HELD}", held).rowcount:
                 return False
-        self._database.shrink()
+        if not self._is_in_bulk:
+            self._database.shrink()
         return True
 
     def put_shape(self, key: str, body: bytes) -> None:
