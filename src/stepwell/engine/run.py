@@ -134,7 +134,8 @@ class Run(Struct, eq=False, weakref=True):
         with FIRST_USE:
             books = self.state.books
             books[key] = [*books.get(key, ()), *value] if appends else value
-            if self.log is not None:
+            # Before a branch's first checkpoint, a note would fall to the branch that is left.
+            if self.log is not None and self.log.head is not None and self.log.head.is_latest:
                 self.log.note(records.Booked(FORMAT, key, value, appends))
 
     def limit_steps(self) -> None:
