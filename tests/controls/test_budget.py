@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 from stepwell.controls import Budget
 from stepwell.errors import BudgetExceededError
 from stepwell.types import Command, Send, interrupt
-from tests.engine.support import says, wired
+from tests.engine.support import past, says, wired
 
 USAGE = {"input_tokens": 80, "output_tokens": 20, "total_tokens": 100}
 PRICES = {"qwen": (1.0, 1.0), "qwen-plus": (1000.0, 6000.0)}
@@ -96,3 +96,42 @@ def test_what_cannot_be_counted_is_an_error():
         looping(lambda s: thinks(s, None)).compile(budget=Budget(tokens=9)).invoke({})
     with pytest.raises(ValueError, match="no price"):
         looping().compile(budget=Budget(cost=1, prices={"glm": (1, 1)})).invoke({})
+
+
+@pytest.mark.parametrize("way", ["replay", "fork", "input"])
+def test_a_branch_does_not_get_back_what_the_thread_has_spent(call, reopen, way):
+    app = wired(">a", a=thinks).compile(reopen(), thread_budget=Budget(tokens=150))
+    app.invoke({}, "t")
+    start = past(app)[1].config
+
+    def branch():
+        at = call(app, "update_state", start, {"x": 1}) if way == "fork" else start
+        call(app, "invoke", {} if way == "input" else None, at)
+
+    branch()
+    with pytest.raises(BudgetExceededError, match="200 used"):
+        branch()
+    assert [entry.tokens for entry in app.get_audit_trail("t") if entry.tokens] == [100, 100]
+
+
+def test_the_time_before_a_question_counts(call, reopen):
+    slow = lambda state: time.sleep(0.05) or interrupt("?")  # noqa: E731
+    app = wired(">a", a=slow).compile(reopen(), budget=Budget(seconds=0.04))
+    call(app, "invoke", {}, "t")
+    with pytest.raises(BudgetExceededError, match="seconds"):
+        call(app, "invoke", Command(resume=None), "t")
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"visits": {"wirte": 1}}, "Did you mean 'write'"),
+        ({"visits": 3}, "for each node"),
+        ({"tokens": "5"}, "must be a number"),
+        ({"cost": 1, "prices": {"qwen": 3}}, "input, output"),
+    ],
+)
+def test_a_limit_that_could_never_apply_is_refused(options, said):
+    app = wired(">a", a=wired(">write").compile()).compile()
+    with pytest.raises((TypeError, ValueError), match=said):
+        app.invoke({}, budget=Budget(**options))

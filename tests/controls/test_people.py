@@ -121,3 +121,13 @@ def test_the_audit_trail_of_a_failed_thread_ends_with_its_answer_and_error(reope
     last = app.get_audit_trail("t")[-1]
     assert (last.source, last.answers[0].actor) == ("unfinished", "ops")
     assert "ZeroDivisionError" in last.errors[0]
+
+
+@pytest.mark.parametrize("option", ["actor", "expect_head"])
+def test_an_actor_or_a_head_that_is_no_string_is_refused(call, reopen, option):
+    app = wired(">a").compile(reopen())
+    with pytest.raises(TypeError, match=f"{option} must be a string, not int"):
+        call(app, "invoke", {}, "t", **{option: 1042})
+    with pytest.raises(TypeError, match="must be a string"):
+        call(app, "update_state", "t", {}, **{option: 1042})
+    assert app.get_status("t") is None

@@ -118,7 +118,7 @@ def _changes(saver: BaseCheckpointSaver, thread_id: str, ns: str, head: Head) ->
 
 
 def _tokens_spent(tree: dict[str, Tree]) -> int | None:
-    return tree[SPENT].get("thread", {}).get("tokens", 0) if SPENT in tree else None
+    return tree[SPENT].get("run", {}).get("tokens", 0) if SPENT in tree else None
 
 
 def _entry(
@@ -130,7 +130,8 @@ def _entry(
     hidden = record.marks.get("hidden", []) if is_judged or not record.secret else None
     began = record.began or (parent.checkpoint.at if parent and record.source == "loop" else 0)
     if spent is not None and parent is not None:
-        tokens = spent - (_tokens_spent(parent.tree) or 0)
+        # The count starts again at each input.
+        tokens = max(spent - (_tokens_spent(parent.tree) or 0), 0)
     else:
         tokens = sum(_tokens_in(change[2]) for change in changes) if _ran_nodes(record) else 0
     return AuditEntry(

@@ -6,12 +6,20 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from stepwell.engine.control import Control, divert
+from stepwell.checkpoint.address import Address
+from stepwell.effects import Machine
+from stepwell.engine import stored
+from stepwell.engine.control import KEEPERS, Control, divert, engage
+from stepwell.engine.discovery import family_of
+from stepwell.engine.outcome import suggest
 from stepwell.engine.run import Run
+from stepwell.engine.scope import Scope
 from stepwell.engine.task import Task
-from stepwell.errors import BudgetExceededError
+from stepwell.errors import BudgetExceededError, GraphInterrupt
+from stepwell.journal.reader import Head
 from stepwell.journal.records import ENDING, SPENT
 
 _MEASURES = ("tokens", "cost", "model_calls", "seconds")
@@ -34,10 +42,15 @@ class Budget:
     """The node to go to at a limit. Without one, the run raises `BudgetExceededError`."""
 
     def __post_init__(self) -> None:
-        limits = {name: getattr(self, name) for name in _MEASURES} | dict(self.visits)
-        for name, limit in limits.items():
-            if limit is not None and not limit >= 0:
-                raise ValueError(f"The limit on {name} must be 0 or more, not {limit!r}.")
+        if not isinstance(self.visits, Mapping):
+            raise TypeError('visits gives a limit for each node, such as {"write": 3}.')
+        limits = [(name, getattr(self, name)) for name in _MEASURES]
+        for name, limit in (*limits, *self.visits.items()):
+            if limit is not None and (isinstance(limit, str) or not limit >= 0):
+                raise ValueError(f"The limit on {name} must be a number from 0, not {limit!r}.")
+        for model, price in self.prices.items():
+            if not isinstance(price, tuple | list) or len(price) != 2:
+                raise ValueError(f"The price of {model!r} must be (input, output), not {price!r}.")
         if self.cost is not None and not self.prices:
             raise ValueError('A limit on cost needs prices, such as {"qwen-plus": (0.8, 2.0)}.')
 
@@ -51,6 +64,8 @@ class Meter(Control):
     is_inherited = True
 
     def __init__(self, root: Run, budgets: dict[str, Budget]) -> None:
+        for budget in budgets.values():
+            _check_fits(budget, root)
         self.root, self.budgets = root, budgets
         self.prices = {k: v for budget in budgets.values() for k, v in budget.prices.items()}
         self._since = time.monotonic()
@@ -132,6 +147,10 @@ class Meter(Control):
     def step_starting(self, run: Run, tasks: Sequence[Task]) -> None:
         self.check([task.name for task in tasks if not task.is_done])
 
+    def attempt_ended(self, scope: Scope, error: BaseException | None) -> None:
+        if isinstance(error, GraphInterrupt):
+            self.add({})
+
     def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
         visited = [task.name for task in tasks if not task.is_applied]
         self.add({}, visited, keep=run is not self.root)
@@ -148,3 +167,40 @@ class Meter(Control):
         spent["before_then"] = [name for name in spent.get("visits", {}) if name != then]
         divert(run, lambda: [then], str(error))
         return True
+
+
+def _check_fits(budget: Budget, run: Run) -> None:
+    if not isinstance(budget, Budget):
+        raise TypeError(f"A budget is a stepwell.controls.Budget, not {budget!r}.")
+    if budget.then is not None and budget.then not in run.plan.targets:
+        raise ValueError(f"A budget goes on to {budget.then!r}, which is not a node.")
+    for name in budget.visits.keys() - run.plan.targets:
+        # A node may yet be made, or be in a subgraph that cannot be found. So refuse near misses.
+        plans = family_of(run.plan)
+        known = {node for plan in plans for node in plan.targets}
+        is_fixed = not any(getattr(plan.builder, "factories", None) for plan in plans)
+        if name not in known and is_fixed and (meant := suggest(name, known, "")):
+            raise ValueError(
+                f"A budget limits the visits to {name!r}, which is not a node. {meant}"
+            )
+
+
+@dataclass(eq=False)
+class _Spending(Control):
+    """What a thread has spent stays spent when it branches off at an earlier checkpoint."""
+
+    latest: Any = None
+
+    def branching(self, run: Run, head: Head) -> Machine[None]:
+        if SPENT in stored.books(head) or any(isinstance(one, Meter) for one in run.controls):
+            saver, log = run.settings.saver, run.log
+            assert saver is not None and log is not None
+            latest = yield saver.io(partial(saver.load, Address(log.session.thread_id)))
+            engage(run, _Spending(stored.books(latest).get(SPENT, {}).get("thread")))
+
+    def loaded(self, run: Run) -> None:
+        if self.latest is not None:
+            run.book(SPENT, {**run.state.books.get(SPENT, {}), "thread": self.latest})
+
+
+KEEPERS[SPENT] = _Spending()

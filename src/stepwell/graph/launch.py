@@ -12,7 +12,7 @@ from stepwell.checkpoint.address import Config, as_config
 from stepwell.config import ambient_config
 from stepwell.constants import INTERRUPT
 from stepwell.controls import telemetry
-from stepwell.controls.budget import Budget, Meter
+from stepwell.controls.budget import Meter
 from stepwell.controls.secrets import Mask, secrets_of
 from stepwell.controls.undo import Cancel
 from stepwell.current import CURRENT
@@ -143,11 +143,6 @@ def _add_controls(run: Run, graph: AnyGraph, options: Mapping[str, Any]) -> None
     if budgets := {span: budget for span, budget in given.items() if budget is not None}:
         from stepwell.controls.usage import Usage
 
-        for budget in budgets.values():
-            if not isinstance(budget, Budget):
-                raise TypeError(f"A budget is a stepwell.controls.Budget, not {budget!r}.")
-            if budget.then is not None and budget.then not in run.plan.targets:
-                raise ValueError(f"A budget goes on to {budget.then!r}, which is not a node.")
         engage(run, meter := Meter(run, budgets))
         config = run.settings.config
         callbacks = join_callbacks(config.get("callbacks"), [Usage(meter)])
@@ -224,6 +219,8 @@ def _take_options(settings: Settings, plan: Plan, options: Mapping[str, Any]) ->
         elif name == "on_busy":
             settings.waits = _one_of(name, value, ("raise", "wait")) == "wait"
         elif name in ("control", "actor", "expect_head"):
+            if name != "control" and not isinstance(value, str):
+                raise TypeError(f"{name} must be a string, not {type(value).__name__}.")
             setattr(settings, name, value)
         elif name == "version":
             _one_of(name, value, ("v1", "v2"))
