@@ -95,3 +95,23 @@ def test_a_send_cannot_pass_by_an_inserted_step():
     )
     with pytest.raises(InvalidRouteError, match="pass by 'review'"):
         graph.add_conditional_edges("a", lambda s: Send("b", {})).compile().invoke({})
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_made_node_is_undone_even_after_its_edit_has_ended(call, reopen, nested):
+    undone = []
+
+    def plan(state):
+        if state["x"]:
+            edit = GraphEdit("run").add_node("pay", "pay", label=("付款",))
+            edit_graph(edit.insert("pay", between=("plan", "ask")))
+
+    def app():
+        graph = wired(">plan plan>ask", plan=plan, ask=asks("ask"))
+        graph.add_factory("pay", lambda label: says(label), undo=lambda s: undone.append(s["log"]))
+        return (wired(">sub", sub=graph.compile()) if nested else graph).compile(reopen())
+
+    for x in (1, 0):
+        call(app(), "invoke", {"x": x}, "t")
+    call(app(), "cancel", "t")
+    assert undone == [[("付款",)]]

@@ -7,7 +7,7 @@ import pytest
 
 from stepwell.errors import InvalidGraphError, VersionError
 from stepwell.types import Command, interrupt
-from tests.engine.support import asks, past, says, wired
+from tests.engine.support import Log, asks, past, says, wired
 
 
 class Cents(TypedDict):
@@ -86,3 +86,27 @@ def test_mistakes_in_the_declaration():
     with pytest.raises(InvalidGraphError) as raised:
         wired(">a").compile(version=2, migrations={2: dict}, renamed={"old": "gone"})
     assert len(raised.value.problems) == 2
+
+
+@pytest.mark.parametrize(("schema", "field"), [(Log, "x"), (Cents, "cents")])
+def test_an_undo_is_given_what_its_node_wrote_in_the_new_terms(call, reopen, schema, field):
+    refunded = []
+
+    def graph(schema, field):
+        pay = lambda s: {field: s[field] + 1}, {"undo": lambda s: refunded.append(s[field])}
+        graph = wired(">a", schema, a=pay, b=asks("b"))
+        return graph.add_conditional_edges("a", lambda s: "a" if s[field] < 2 else "b")
+
+    graph(Log, "x").compile(reopen()).invoke({"x": 0}, "t")
+    migrations = {1: lambda values: {"log": values["log"], field: values["x"] * 100}}
+    app = graph(schema, field).compile(reopen(), version=2, migrations=migrations)
+    app.update_state("t", {field: 7})
+    call(app, "cancel", "t")
+    assert refunded == [200, 100]
+
+
+def test_a_migration_that_fails_is_named(reopen):
+    paused_at_version_one(reopen)
+    with pytest.raises(KeyError) as raised:
+        version_two(reopen, migrations={1: lambda values: values["y"]}).invoke(None, "t")
+    assert raised.value.__notes__ == ["This is in the migration from version 1."]

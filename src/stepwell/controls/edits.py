@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+from msgspec.json import decode, encode
+
 from stepwell.engine.control import KEEPERS, Control, engage
 from stepwell.engine.places import digest
 from stepwell.engine.plan import Plan
@@ -69,6 +71,19 @@ def edited(plan: Plan, entries: Sequence[Tree]) -> Plan:
     if plan.with_edits is None:
         raise InvalidGraphError(["Only a StateGraph can be edited, not an entrypoint."])
     return plan.with_edits(entries)
+
+
+def maker_of(run: Run, name: str) -> str | None:
+    """The change that added a node, as JSON. It lets the node be made again after its edit ends."""
+    for entry in reversed(run.state.books.get(EDITS, ())):
+        for change in reversed(entry["changes"]):
+            if change.get("add_node") == name:
+                return encode(change).decode()
+    return None
+
+
+def with_node(plan: Plan, maker: str) -> Plan:
+    return edited(plan, [{"changes": [decode(maker)]}])
 
 
 class _Editing(Control):

@@ -18,6 +18,7 @@ from typing import Any
 
 from msgspec import convert, to_builtins
 
+from stepwell.controls.edits import maker_of, with_node
 from stepwell.effects import Machine
 from stepwell.engine import stored
 from stepwell.engine.control import KEEPERS, Control, divert, engage
@@ -67,7 +68,7 @@ class _Undo(Control):
                 raise ConcurrencyError(_UNFINISHED)
         # An undo that a later process could not find must be known before the node has any effect.
         if scope.node.undo is not None and (root := scope.run.root).log is not None:
-            _undo_at(root.plan, _path(scope))
+            _undo_at(root.plan, _place(scope))
 
     def node_returned(self, scope: Scope, outcome: Outcome) -> None:
         if (undo := scope.node.undo) is not None:
@@ -201,7 +202,7 @@ def _enter(scope: Scope, undo: Node, outcome: Outcome) -> None:
     wrote = {
         name: unwrap(value)[1] for name, value in outcome.writes if name not in run.plan.untracked
     }
-    entry: dict[str, Any] = {"id": own_id, "path": _path(scope)}
+    entry: dict[str, Any] = {"id": own_id, **_place(scope)}
     if (send := scope.task.send) is not None:
         entry["input"] = send.arg | wrote if type(send.arg) is dict else send.arg
     elif run is not root:
@@ -221,7 +222,7 @@ def _enter(scope: Scope, undo: Node, outcome: Outcome) -> None:
             entry = freeze(entry)
         except Refused:
             # The step is about to fail for this value, and name it.
-            entry = {"id": own_id, "path": entry["path"], "wrote": {}}
+            entry = {"id": own_id, **_place(scope), "wrote": {}}
     root.book(UNDO, [entry], appends=True)
 
 
@@ -280,7 +281,7 @@ def _next(run: Run) -> list[Destination]:
 def _add_nodes(run: Run) -> None:
     entries, nodes = run.state.books.get(UNDO, []), {}
     for entry in entries:
-        undo: Node = entry.get("node") or _undo_at(run.plan, entry["path"])
+        undo: Node = entry.get("node") or _undo_at(run.plan, entry)
         action = replace(undo.action, is_graph=len(entry["path"]) > 1)
         nodes[_name(entry)] = replace(undo, name=_name(entry), action=action)
     run.replan(replace(run.plan, nodes=run.plan.nodes | nodes))
@@ -288,24 +289,34 @@ def _add_nodes(run: Run) -> None:
     run.settings.pause_before = run.settings.pause_after = ()
 
 
-def _path(scope: Scope | None) -> list[str]:
-    return [] if scope is None else [*_path(scope.run.parent), scope.task.name]
+def _place(scope: Scope | None) -> dict[str, Any]:
+    """The nodes from the top down to this one, and how each was made, if by an edit."""
+    path: list[str] = []
+    made: list[str | None] = []
+    while scope is not None:
+        path.insert(0, scope.task.name)
+        made.insert(0, maker_of(scope.run, scope.task.name))
+        scope = scope.run.parent
+    return {"path": path, "made": made} if any(made) else {"path": path}
 
 
-def _undo_at(plan: Plan, path: list[str]) -> Node:
-    found = next(_undos(plan, path), None)
+def _undo_at(plan: Plan, place: dict[str, Any]) -> Node:
+    found = next(_undos(plan, place["path"], place.get("made", [])), None)
     if found is None:
         raise InvalidRouteError(
-            f"Cannot find the undo function of {'/'.join(path)!r} from the top-level graph. The "
-            "node must still have one, and a node that calls a subgraph must name it directly."
+            f"Cannot find the undo function of {'/'.join(place['path'])!r} from the top-level "
+            "graph. The node must still have one, and a node that calls a subgraph must name it "
+            "directly."
         )
     return found
 
 
-def _undos(plan: Plan, path: list[str]) -> Iterator[Node]:
+def _undos(plan: Plan, path: list[str], made: list[str | None]) -> Iterator[Node]:
+    if made and made[0]:
+        plan = with_node(plan, made[0])
     node = plan.nodes.get(path[0])
     if node is not None and len(path) > 1:
         for graph in graphs_in(node.action.source):
-            yield from _undos(graph.plan, path[1:])
+            yield from _undos(graph.plan, path[1:], made[1:])
     elif node is not None and node.undo is not None:
         yield node.undo

@@ -12,8 +12,9 @@ from stepwell.engine.run import Run
 from stepwell.engine.state import apply
 from stepwell.engine.task import Destination, Outcome, Task, in_write_order
 from stepwell.errors import VersionError
-from stepwell.journal.codec import thaw
+from stepwell.journal.codec import Tree, freeze, thaw
 from stepwell.journal.records import BOOKS, UNDO, VERSION
+from stepwell.journal.structure import clone, same
 from stepwell.types import Overwrite, Send
 
 Migration = Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -112,11 +113,9 @@ class Upgrade(Control):
         values = {name: thaw(tree) for name, tree in stored.items() if name not in BOOKS}
         for task in in_write_order(run.frontier.tasks):
             _fold_in(run, task, values)
-        for version in range(found, self.version):
-            migrated = self.migrations[version](values)
-            if not isinstance(migrated, Mapping):
-                raise VersionError(f"The migration from {version} must return the new values.")
-            values = dict(migrated)
+        if entries := state.books.get(UNDO):
+            state.books[UNDO] = [self._entry(run, entry, values, found) for entry in entries]
+        values = self._migrated(values, found)
         for name in values.keys() - plan.fields.keys():
             raise VersionError(
                 f"After migration the state has {name!r}, which version {self.version} does not "
@@ -129,6 +128,30 @@ class Upgrade(Control):
         state.apply([outcome], ends_step=False)
         state.fill(defaults=True)
         state.books[VERSION] = self.version
+
+    def _migrated(self, values: dict[str, Any], found: int) -> dict[str, Any]:
+        for version in range(found, self.version):
+            try:
+                migrated = self.migrations[version](values)
+            except Exception as error:
+                error.add_note(f"This is in the migration from version {version}.")
+                raise
+            if not isinstance(migrated, Mapping):
+                raise VersionError(f"The migration from {version} must return the new values.")
+            values = dict(migrated)
+        return values
+
+    def _entry(self, run: Run, entry: Tree, values: dict[str, Any], found: int) -> Tree:
+        """What a node wrote is laid over the state for its undo, so it is migrated as a state."""
+        if not (wrote := thaw(entry.get("wrote"))):
+            return entry
+        now, then = (self._migrated(clone(one), found) for one in (values, values | wrote))
+        # A field that has gone may live on under any of the new names.
+        names = wrote.keys() | (
+            then.keys() - values.keys() if wrote.keys() - then.keys() else set()
+        )
+        kept = {n: v for n, v in then.items() if n in names or not same(v, now.get(n))}
+        return {**entry, "wrote": freeze({n: kept[n] for n in kept if n not in run.plan.reducers})}
 
 
 def _fold_in(run: Run, task: Task, values: dict[str, Any]) -> None:
