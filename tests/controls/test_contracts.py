@@ -1,6 +1,7 @@
 """Who may read and write what: contracts, validation and secrets."""
 
 import asyncio
+import collections
 import dataclasses
 import operator
 import sqlite3
@@ -252,3 +253,37 @@ def test_a_field_that_only_a_subgraph_marks_is_hidden_above_it_too(reopen, tmp_p
         view = connection.execute("SELECT * FROM stepwell_checkpoints").fetchall()
     for seen in (events, raised.value, view, app.get_audit_trail("t")):
         assert "***" in repr(seen) and PIN not in repr(seen)
+
+
+class Loose(BaseModel, extra="allow"):
+    pass
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        {PIN: 1},
+        frozenset([PIN]),
+        collections.deque([PIN]),
+        collections.namedtuple("Pair", "pin")(PIN),
+        PIN.encode(),
+        int(PIN),
+        Loose(note=PIN),
+        ValueError(PIN),
+    ],
+    ids=lambda holder: type(holder).__name__,
+)
+def test_a_secrets_text_is_found_in_any_value(holder):
+    app = wired(">a", Plain, a=lambda state, writer: writer(holder)).compile()
+    [shown] = app.stream({"pin": PIN}, stream_mode="custom")
+    assert "***" in repr(shown) and PIN not in repr(shown)
+
+
+def test_a_command_to_the_parent_is_held_to_the_contract(call):
+    def app(writes):
+        node = lambda state: Command(graph=Command.PARENT, update={"x": 5})  # noqa: E731
+        return wired(">a", a=wired(">i", i=(node, {"writes": writes})).compile()).compile()
+
+    assert call(app(["x"]), "invoke", {})["x"] == 5
+    with pytest.raises(InvalidUpdateError, match="'i' wrote 'x'"):
+        call(app(["log"]), "invoke", {})

@@ -81,12 +81,13 @@ class Mask(Control):
             for text in self._texts:
                 value = value.replace(text, MASK) if text in value else value
             return value
+        if isinstance(value, Number | None):
+            return MASK if value is not None and str(value) in self._texts else value
         if isinstance(value, dict):
-            return {k: MASK if k in self.names else self.value(v) for k, v in value.items()}
+            return dict(map(self._item, value.items()))
+        if type(value) is tuple and len(value) == 2 and type(value[0]) is str:
+            return self._item(value)
         if type(value) in (list, tuple, set):
-            is_write = type(value) is tuple and len(value) == 2 and type(value[0]) is str
-            if is_write and value[0] in self.names:
-                return value[0], MASK
             return type(value)(map(self.value, value))
         if isinstance(value, Command) and value.resumes:
             # An answer may be about to become a secret field.
@@ -95,8 +96,14 @@ class Mask(Control):
             twin = copy.copy(value)
             for name, item in self.value(attributes(value)).items():
                 object.__setattr__(twin, name, item)
+            if extra := getattr(value, "__pydantic_extra__", None):
+                object.__setattr__(twin, "__pydantic_extra__", self.value(extra))
             return twin
-        return MASK if isinstance(value, Number) and str(value) in self._texts else value
+        return MASK if self._texts and self._shows(repr(value)) else value
+
+    def _item(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
+        key, value = pair
+        return (key, MASK) if key in self.names else (self.value(key), self.value(value))
 
     def error(self, error: BaseException) -> BaseException:
         """`error` with the secrets taken out, or a stand-in if they cannot be."""
