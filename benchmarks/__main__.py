@@ -103,13 +103,14 @@ def main():
         for load in options.loads:
             print(f"{load.group:10}{load.name:22}{load.program.__doc__}")
         return 0
+    measured_on = page.machine() if options.publish else None
     samples, memory = measure(options)
     rows = rows_of(samples, options.clock)
     print(report.summary(rows, samples))
     if memory:
         print(f"\n{flat.table(memory)}")
     if options.publish:
-        page.publish(rows, samples, memory)
+        page.publish(rows, samples, memory, measured_on)
     failed = any(
         "error" in one and (one["contender"] == "stepwell" or not one.get("timed_out"))
         for one in samples

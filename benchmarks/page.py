@@ -25,9 +25,9 @@ PACKAGES = {
 }
 
 
-def publish(rows, samples, memory):
+def publish(rows, samples, memory, measured_on):
     PAGE.write_text(
-        filled(PAGE.read_text(), sections(rows, samples, memory) | {"machine": machine()})
+        filled(PAGE.read_text(), sections(rows, samples, memory) | {"machine": measured_on})
     )
     plot(rows, PLOT)
 
@@ -77,7 +77,7 @@ def machine():
         f"({model[1] if model else platform.machine()}) and "
         f"{psutil.virtual_memory().total / 2**30:.0f} GB under {platform.system()}, with\n"
         + ", ".join(f"{title} {number}" for title, number in software.items())
-        + "."
+        + f".\nOther programs were using {psutil.cpu_percent(2):.0f}% of the cores at the start."
     )
 
 

@@ -7,7 +7,8 @@ from contextlib import closing
 
 from benchmarks.sample import floor
 from benchmarks.workloads.observing import span_exporter
-from benchmarks.workloads.stores import calls, memory
+from benchmarks.workloads.state import finding, merge, rank
+from benchmarks.workloads.stores import DIMS, calls, memory, vector
 
 ROW = b"x" * 200
 
@@ -70,6 +71,32 @@ def store_memory(run, n):
     calls(run, "put", 1000, lambda i: marshal.dumps(value))
     assert calls(run, "get", 1000, lambda i: marshal.loads(packed)) == value
     calls(run, "search", 100, lambda i: list(map(marshal.loads, [packed] * 10)))
+
+
+@floor
+def vectors_memory(run, n):
+    """Packing the vector"""
+    import struct
+
+    pack, numbers = struct.Struct(f"{DIMS}d").pack, vector(1)
+    assert len(calls(run, "put", 50, lambda i: pack(*numbers))) == 8 * DIMS
+
+
+@floor
+def copying_reducer(run, n):
+    """The program's own node and reducers"""
+    seen, best = {}, []
+    with run.timing(n, "step"):
+        for update in map(finding, range(n)):
+            seen, best = merge(seen, update["seen"]), rank(best, update["best"])
+    assert len(seen) == len(best) == n
+
+
+@floor
+def cold_thread(run, n):
+    """Starting Python, and importing LangChain's messages"""
+    with run.timing(1, "process"):
+        run.python("-c", "from langchain_core.messages import AIMessage, HumanMessage")
 
 
 @floor

@@ -83,23 +83,28 @@ def unchanged_field(run, n):
         assert work_on(run, Loaded, increment, {"large": large}, part=part)["large"] == large
 
 
+def merge(old, new):
+    return {**old, **new}
+
+
+def rank(old, new):
+    return sorted([*old, *new], key=operator.itemgetter("score"))
+
+
+def finding(step):
+    return {"seen": {f"page{step}": [step]}, "best": [{"id": step, "score": step * 7919 % 1000}]}
+
+
 @workload(100, "steps", peers=WITH_DELTA, power=2)
 def copying_reducer(run, n):
     """Reducers that build a new dict and a new sorted list from the old ones."""
-
-    def merge(old, new):
-        return {**old, **new}
-
-    def rank(old, new):
-        return sorted([*old, *new], key=operator.itemgetter("score"))
 
     class Ranked(Count):
         seen: Annotated[dict, reducing(run, merge)]
         best: Annotated[list, reducing(run, rank)]
 
     def node(state):
-        hit = {"id": state["n"], "score": state["n"] * 7919 % 1000}
-        return {**increment(state), "seen": {f"page{state['n']}": [state["n"]]}, "best": [hit]}
+        return {**increment(state), **finding(state["n"])}
 
     result = work_on(run, Ranked, node, {}, steps=n)
     assert len(result["seen"]) == len(result["best"]) == n
