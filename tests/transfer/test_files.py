@@ -197,3 +197,13 @@ def test_no_damage_brings_a_wrong_thread_or_loses_one_in_silence(exported):
         assert all(arrived[name] == whole[name] for name in arrived)
         reasons = [moved.reason for moved in moves if moved.result == "failed"]
         assert arrived == whole or any("line " in reason for reason in reasons)
+
+
+def test_a_thread_whose_id_cannot_be_stored_is_passed_over(cli, exported):
+    bad = lines.Thread("x" * 513, "waiting", "", {}), lines.ThreadEnd("x" * 513, 0)
+    end = lines.encode(lines.End(6))
+    Path("b.jsonl").write_bytes(
+        b"".join([exported[0], *map(lines.encode, bad), *exported[1:-1], end])
+    )
+    status, said = cli("import", "b.jsonl", "--to", "b.db")
+    assert (status, said.splitlines()[-1]) == (1, "5 threads imported, 1 failed.")

@@ -34,6 +34,7 @@ class Export:
             is_ended = isinstance(line, lines.End)
             if isinstance(line, lines.Thread):
                 threads += 1
+                self._advance()
                 try:
                     yield _arrive(saver, line, self._entries(line.thread_id))
                 except Unmovable as error:
@@ -77,7 +78,6 @@ class Export:
     def _entries(self, thread_id: str) -> Iterator[Entry]:
         """The records of the thread that starts here. It raises unless they are all there."""
         count = seq = 0
-        self._advance()
         while isinstance(item := self._line, lines.Item):
             if item.thread_id != thread_id or not seq < item.seq <= LAST:
                 break
