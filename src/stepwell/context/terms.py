@@ -9,12 +9,13 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 from opencc import OpenCC
-from Stemmer import Stemmer  # type: ignore[import-not-found]
+from snowballstemmer import stemmer as stemmer_of  # type: ignore[import-untyped]
 
 Ints = NDArray[np.int64]
 
@@ -61,7 +62,7 @@ def _word_terms(lines: str) -> list[tuple[Ints, Ints]]:
     words = np.array(
         [numbers.setdefault(word, len(numbers)) for word in _WORD_OR_BREAK.findall(lines)], np.int64
     )
-    stemmer = Stemmer("english", 0)
+    stemmer = stemmer_of("english")
     analysed = [[], *(_analyse(word, stemmer) for word in list(numbers)[1:])]
     table = np.array([term for terms in analysed for term in terms], np.int64)
     sizes = np.array([len(terms) for terms in analysed])
@@ -70,7 +71,7 @@ def _word_terms(lines: str) -> list[tuple[Ints, Ints]]:
     return [(table[np.arange(shifts.size) + shifts], np.repeat(np.cumsum(words == 0), counts))]
 
 
-def _analyse(word: str, stemmer: Stemmer) -> list[int]:
+def _analyse(word: str, stemmer: Any) -> list[int]:
     if word.isdigit():
         return [_WORD | crc32(word.encode())]
     if not word.isascii():
