@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from stepwell.constants import END, INTERRUPT, START
@@ -30,10 +30,11 @@ def read(plan: Plan, returned: Any, source: str, filters: bool = False) -> Outco
         return Outcome.of(plan.split(returned.update if source is INPUT else returned))
     outcome = Outcome.of([])
     who = source if source in (INPUT, EDIT) else f"The update from {source!r}"
+    unseen = plan.nodes[source].shape.hidden if source in plan.nodes else ()
     is_many = isinstance(returned, list | tuple) and any(map(_is_order, returned))
     for part in returned if is_many else [returned]:
         if not _is_order(part):
-            _add_update(plan, outcome, part, who, filters)
+            _add_update(plan, outcome, part, who, filters, unseen)
         elif type(part).__name__ == "Send":
             outcome.goto = [*outcome.goto, *destinations(plan, part, who)]
         elif part.graph == Command.PARENT:
@@ -46,7 +47,7 @@ def read(plan: Plan, returned: Any, source: str, filters: bool = False) -> Outco
             outcome.goto = [*outcome.goto, *destinations(plan, part.goto or (), who)]
             update = part.update
             for one in _split(update) if _is_pairs(plan, update) else [update]:
-                _add_update(plan, outcome, one, who, filters)
+                _add_update(plan, outcome, one, who, filters, unseen)
     return outcome
 
 
@@ -91,13 +92,18 @@ def _split(update: Any) -> list[Any]:
     return [p for one in update.each for p in (_split(one) if isinstance(one, list) else [one])]
 
 
-def _add_update(plan: Plan, outcome: Outcome, update: Any, who: str, filters: bool) -> None:
+def _add_update(
+    plan: Plan, outcome: Outcome, update: Any, who: str, filters: bool, unseen: Container[str]
+) -> None:
     if update is None:
         return
     if plan.only_field:
         outcome.writes.append((ROOT, update))
         return
-    for key, value in _items(update, who):
+    for key, value in _items(plan, update, who):
+        if key in unseen and _is_default(update, key, value):
+            # An instance made from a state without this field says nothing about it.
+            continue
         name = key if key in plan.fields else plan.state.aliases.get(key)
         name = name or plan.input.aliases.get(key)
         if name is not None:
@@ -111,7 +117,17 @@ def _add_update(plan: Plan, outcome: Outcome, update: Any, who: str, filters: bo
             )
 
 
-def _items(update: Any, who: str) -> Iterable[tuple[Any, Any]]:
+def _is_default(update: Any, name: str, value: Any) -> bool:
+    if is_model(type(update)):
+        return name not in update.model_fields_set
+    if (field := getattr(update, "__dataclass_fields__", {}).get(name)) is None:
+        return False
+    return same(
+        value, field.default_factory() if callable(field.default_factory) else field.default
+    )
+
+
+def _items(plan: Plan, update: Any, who: str) -> Iterable[tuple[Any, Any]]:
     cls = type(update)
     if isinstance(update, Mapping):
         return update.items()
@@ -125,8 +141,10 @@ def _items(update: Any, who: str) -> Iterable[tuple[Any, Any]]:
     if is_record(cls):
         held = attributes(update)
         return [(f.name, held[f.name]) for f in dataclasses.fields(update) if f.name in held]
+    # No mask would know a secret that is cut short.
+    shown = cls.__name__ if plan.secrets else f"{update!r:.200}"
     raise InvalidUpdateError(
-        f"Expected dict, got {update!r:.200}. {who} must be a dict of the fields to change, an "
+        f"Expected dict, got {shown}. {who} must be a dict of the fields to change, an "
         "instance of the state's class, a Command, or None."
     )
 
