@@ -128,6 +128,10 @@ class InterruptTimeoutError(TimeoutError):
     """Raised by `interrupt(timeout=...)`, inside the node, if it has no answer or default."""
 
 
+class RulesError(ValueError):
+    """Rules could not be read, do not fit their graph, or could not be applied to a state."""
+
+
 class UndoneError(ValueError):
     """A replay or a fork would build on work that has been undone since."""
 

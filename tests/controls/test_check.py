@@ -79,7 +79,7 @@ CASES = {
     "failing migration": (
         line(),
         line().compile(version=2, migrations={1: lambda values: values["total"]}),
-        "KeyError: 'total'",
+        "KeyError('total')",
     ),
     "schema": (line(), line(schema=Strict), "valid integer"),
     "subgraph": (nested(), nested("review"), "in the subgraph of 'ask'"),

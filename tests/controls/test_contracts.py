@@ -287,3 +287,40 @@ def test_a_command_to_the_parent_is_held_to_the_contract(call):
     assert call(app(["x"]), "invoke", {})["x"] == 5
     with pytest.raises(InvalidUpdateError, match="'i' wrote 'x'"):
         call(app(["log"]), "invoke", {})
+
+
+@pytest.mark.parametrize(
+    ("schema", "node", "pin"),
+    [
+        (Model, lambda s: Model(name="m"), PIN),
+        (Model, lambda s: Model(name="m", pin=""), ""),
+        (Data, lambda s: dataclasses.replace(s, name="m"), PIN),
+        (Data, lambda s: Command(update=Data("m")), PIN),
+        (Data, lambda s: Data("m", pin="0000"), "0000"),
+    ],
+)
+def test_a_new_instance_does_not_reset_the_fields_that_its_node_was_not_given(schema, node, pin):
+    app = wired(">a", schema, a=(node, {"reads": ["name"]})).compile()
+    assert app.invoke({"name": "n", "score": 7, "pin": PIN}) == {
+        "name": "m",
+        "score": 7,
+        "pin": pin,
+    }
+
+
+def test_a_long_secret_is_not_quoted_in_part():
+    app = wired(">a", Plain, a=(lambda s: s["pin"], {"reads": ["pin"]})).compile()
+    with pytest.raises(InvalidUpdateError, match=r"Expected dict, got str\."):
+        app.invoke({"pin": PIN * 20})
+
+
+def test_a_migration_that_fails_does_not_quote_a_renamed_secret(reopen):
+    class Renamed(TypedDict):
+        code: Annotated[int, Secret]
+
+    wired(">a", Plain, a=lambda s: None).compile(reopen()).invoke({"pin": f"x{PIN}"}, "t")
+    migrations = {1: lambda values: {"code": int(values["pin"])}}
+    app = wired(">a", Renamed, a=lambda s: None).compile(reopen(), version=2, migrations=migrations)
+    with pytest.raises(ValueError, match="invalid literal") as raised:
+        app.invoke({}, "t")
+    assert PIN not in "".join(traceback.format_exception(raised.value))

@@ -9,7 +9,7 @@ from stepwell.controls import explain
 from stepwell.errors import InterruptTimeoutError, UnknownInterruptError
 from stepwell.graph import MessagesState
 from stepwell.types import Command, interrupt
-from tests.engine.support import asks, says, wired
+from tests.engine.support import asks, past, says, wired
 
 
 def waits(seconds, **default):
@@ -131,3 +131,14 @@ def test_an_actor_or_a_head_that_is_no_string_is_refused(call, reopen, option):
     with pytest.raises(TypeError, match="must be a string"):
         call(app, "update_state", "t", {}, **{option: 1042})
     assert app.get_status("t") is None
+
+
+def test_an_answer_stays_in_the_trail_when_its_branch_is_left(reopen):
+    app = wired(">a a>b", b=lambda state: {"x": 1 // interrupt("?")}).compile(reopen())
+    app.invoke({}, "t")
+    with pytest.raises(ZeroDivisionError):
+        app.invoke(Command(resume=0), "t", actor="manager")
+    app.invoke(None, past(app)[1].config)
+    [left] = [entry for entry in app.get_audit_trail("t") if entry.answers]
+    assert (left.source, left.answers[0][:3]) == ("unfinished", ("?", 0, "manager"))
+    assert "ZeroDivisionError" in left.errors[0]

@@ -80,7 +80,7 @@ def test_each_decision_records_its_rule_and_version_in_a_subgraph(file, call, re
         ("amount < 1000", "amount.pop()", "calls amount.pop"),
         ("amount < 1000", "9 ** 9 ** 9", "Pow"),
         ("amount < 1000", "", "empty"),
-        ("amount < 1000", "-" * 9000 + "1", "Error"),
+        ("amount < 1000", "-" * 9000 + "1", "too deeply"),
         ("goto: approve", "goto: aprove", "'approve'"),
         ("goto: approve", "go: approve", "unknown field `go`"),
         ("  - when: amount >", "    when: amount >", "twice"),

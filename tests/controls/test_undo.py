@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from stepwell.errors import ConcurrencyError, InvalidUpdateError, UndoneError, UnknownInterruptError
+from stepwell.rules import Rules, RulesError
 from stepwell.types import Command, RetryPolicy, Send
 from tests.engine.support import asks, past, says, wired
 
@@ -328,3 +329,13 @@ def test_copies_of_a_thread_undo_under_one_key(reopen):
     app.cancel("t")
     app.cancel("copy")
     assert keys[:2] == keys[2:] and len(set(keys)) == 2
+
+
+def test_a_rule_that_must_be_mended_undoes_nothing(call, reopen):
+    undone, rule = [], {"when": "x > 1", "goto": "END"}
+    rules = Rules(lambda: {"rules": [rule, {"otherwise": "b"}]}, every=0)
+    graph = wired(">a", a=undoable("a", undone), b=says("b")).add_conditional_edges("a", rules)
+    with pytest.raises(RulesError):
+        call(graph.compile(reopen()), "invoke", {}, "t")
+    rule["when"] = "x is not None and x > 1"
+    assert call(graph.compile(reopen()), "invoke", None, "t") == {"log": ["a", "b"]}

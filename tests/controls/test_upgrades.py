@@ -107,6 +107,16 @@ def test_an_undo_is_given_what_its_node_wrote_in_the_new_terms(call, reopen, sch
 
 def test_a_migration_that_fails_is_named(reopen):
     paused_at_version_one(reopen)
-    with pytest.raises(KeyError) as raised:
+    with pytest.raises(VersionError, match=r"from 1 failed: KeyError\('y'\)"):
         version_two(reopen, migrations={1: lambda values: values["y"]}).invoke(None, "t")
-    assert raised.value.__notes__ == ["This is in the migration from version 1."]
+
+
+def test_a_subgraph_that_cannot_be_migrated_undoes_nothing(call, reopen):
+    def app(**options):
+        inner = wired(">i", i=asks("i")).compile(**options)
+        return wired(">a a>b", a=(says("a"), {"undo": says("undo")}), b=inner).compile(reopen())
+
+    app().invoke({}, "t")
+    with pytest.raises(VersionError):
+        call(app(version=2), "invoke", Command(resume=1), "t")
+    assert call(app(version=2, migrations={1: dict}), "invoke", None, "t")["log"] == ["a", "i=1"]

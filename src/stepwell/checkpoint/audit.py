@@ -82,10 +82,10 @@ def _of_namespace(saver: BaseCheckpointSaver, thread_id: str, ns: str) -> Iterat
     changes: list[Change] = []
     spent: Tree = None
     for head in saver.reader(thread_id, ns).history():
+        is_parent = newer is not None and newer.parent == head.checkpoint.id
         if newer is not None:
-            parent = head if newer.parent == head.checkpoint.id else None
-            yield _entry(ns, newer, changes, spent, parent)
-        elif any(isinstance(note, Answered | Failed) for note in head.notes):
+            yield _entry(ns, newer, changes, spent, head if is_parent else None)
+        if not is_parent and any(isinstance(n, Answered | Failed | Steered) for n in head.notes):
             yield _entry(ns, _unfinished(head), [], None, head)
         newer, spent = head.checkpoint, _tokens_spent(head.tree)
         changes = _changes(saver, thread_id, ns, head)
@@ -94,7 +94,7 @@ def _of_namespace(saver: BaseCheckpointSaver, thread_id: str, ns: str) -> Iterat
 
 
 def _unfinished(head: Head) -> Checkpoint:
-    """Stands for the checkpoint that the latest step has not reached."""
+    """Stands for the checkpoint that the last step of a branch has not reached."""
     last = head.checkpoint
     at = max([last.at, *(note.at for note in head.notes if isinstance(note, Answered))])
     record = Checkpoint(last.v, last.step + 1, at, last.id, next=last.next, secret=last.secret)

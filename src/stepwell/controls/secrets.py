@@ -15,7 +15,8 @@ from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
 from stepwell.engine.task import Outcome
 from stepwell.errors import InvalidUpdateError
-from stepwell.journal.records import MASK
+from stepwell.journal.codec import thaw
+from stepwell.journal.records import BOOKS, MASK
 from stepwell.journal.structure import attributes, contents, is_record
 from stepwell.types import Command
 
@@ -57,7 +58,10 @@ class Mask(Control):
         self._texts: list[str] = []
 
     def learn(self, values: Iterable[tuple[Any, Any]]) -> None:
-        found = {text for name, value in values if name in self.names for text in _texts(value)}
+        self._add(value for name, value in values if name in self.names)
+
+    def _add(self, secrets: Iterable[Any]) -> None:
+        found = {text for secret in secrets for text in _texts(secret)}
         if not found.issubset(self._texts):
             self._texts = sorted(found.union(self._texts), key=len, reverse=True)
 
@@ -68,6 +72,10 @@ class Mask(Control):
 
     def loaded(self, run: Run) -> None:
         self.learn(run.state.values.items())
+        if run.log is not None and (head := run.log.head) is not None:
+            # A migration is about to be given the secret fields that this version no longer has.
+            gone = (set(head.checkpoint.secret) - BOOKS - self.names) & head.tree.keys()
+            self._add(thaw(head.tree[name]) for name in gone)
 
     def step_finished(self, run: Run, tasks: Any) -> None:
         self.learn(run.state.values.items())

@@ -18,37 +18,41 @@ from typing import Any
 
 from msgspec import convert, to_builtins
 
-from stepwell.controls.edits import maker_of, with_node
+from stepwell.controls.undo_entries import enter, name_of, next_undo, place_of, undo_at
 from stepwell.effects import Machine
 from stepwell.engine import stored
 from stepwell.engine.control import KEEPERS, Control, divert, engage
-from stepwell.engine.discovery import family_of, graphs_in
-from stepwell.engine.draft import new_draft
-from stepwell.engine.plan import Node, Plan
+from stepwell.engine.discovery import family_of
+from stepwell.engine.plan import Node
 from stepwell.engine.questions import derived_id
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
-from stepwell.engine.state import unwrap
-from stepwell.engine.task import Destination, Outcome, Task
+from stepwell.engine.task import Outcome, Task
 from stepwell.errors import (
     ConcurrencyError,
     GraphBubbleUp,
     GraphRecursionError,
-    InvalidRouteError,
+    RulesError,
     StorageError,
     UndoneError,
+    VersionError,
     is_invalid_resume,
 )
-from stepwell.journal.codec import Refused, freeze, thaw
 from stepwell.journal.reader import Head
 from stepwell.journal.records import ENDING, UNDO, Failed
-from stepwell.journal.structure import clone, same
-from stepwell.types import RetryPolicy, Send
+from stepwell.types import RetryPolicy
 
 DEFAULT_RETRIES = (RetryPolicy(max_attempts=5, initial_interval=0.1, retry_on=Exception),)
 
 _id = itemgetter("id")
-_NOT_FOR_GOOD = (GraphBubbleUp, GraphRecursionError, StorageError, ConcurrencyError)
+_NOT_FOR_GOOD = (
+    GraphBubbleUp,
+    GraphRecursionError,
+    StorageError,
+    ConcurrencyError,
+    RulesError,
+    VersionError,
+)
 """After these the run is meant to be resumed."""
 _UNFINISHED = (
     "This thread has not finished undoing its last run. Resume it with invoke(None, config), or "
@@ -63,21 +67,21 @@ class _Undo(Control):
         run, task = scope.run, scope.task
         if task.is_applied and _is_undoing(books := run.state.books) and run.log and run.log.head:
             # It is an edit. Made as any other node, it would jump away from what is left to undo.
-            allowed = _name(books[UNDO][-1]), *run.log.head.checkpoint.nodes
+            allowed = name_of(books[UNDO][-1]), *run.log.head.checkpoint.nodes
             if task.name not in allowed:
                 raise ConcurrencyError(_UNFINISHED)
         # An undo that a later process could not find must be known before the node has any effect.
         if scope.node.undo is not None and (root := scope.run.root).log is not None:
-            _undo_at(root.plan, _place(scope))
+            undo_at(root.plan, place_of(scope))
 
     def node_returned(self, scope: Scope, outcome: Outcome) -> None:
         if (undo := scope.node.undo) is not None:
-            _enter(scope, undo, outcome)
+            enter(scope, undo, outcome)
 
     def attempt_ended(self, scope: Scope, error: BaseException | None) -> None:
         """A node whose update is refused has had its effect all the same."""
         if error is not None and scope.has_returned and (undo := scope.node.undo) is not None:
-            _enter(scope, undo, Outcome.of([]))
+            enter(scope, undo, Outcome.of([]))
 
     def loaded(self, run: Run) -> None:
         if _is_undoing(run.state.books):
@@ -98,9 +102,9 @@ class _Undo(Control):
     def started(self, run: Run) -> None:
         """A `Command(goto=...)` may have changed the tasks since they were loaded."""
         self.loaded(run)
-        books = run.state.books
-        if _is_undoing(books) and [t.name for t in run.frontier.tasks] != [_name(books[UNDO][-1])]:
-            divert(run, partial(_next, run), "undoing goes on")
+        books, planned = run.state.books, [task.name for task in run.frontier.tasks]
+        if _is_undoing(books) and planned != [name_of(books[UNDO][-1])]:
+            divert(run, partial(next_undo, run), "undoing goes on")
 
     def step_starting(self, run: Run, tasks: Sequence[Task]) -> None:
         if _is_undoing(books := run.state.books):
@@ -143,7 +147,7 @@ class _Undo(Control):
         books = run.state.books
         if _is_undoing(books) and (outcome := tasks[0].outcome):
             books[UNDO] = books[UNDO][:-1]
-            outcome.goto = _next(run)
+            outcome.goto = next_undo(run)
 
     def done(self, run: Run) -> None:
         if ending := run.state.books.get(ENDING):
@@ -194,38 +198,6 @@ class _Branch(Control):
                 )
 
 
-def _enter(scope: Scope, undo: Node, outcome: Outcome) -> None:
-    run, root, own_id = scope.run, scope.run.root, scope.id
-    engage(root, UNDOING)
-    if own_id in map(_id, root.state.books.get(UNDO, ())):
-        return
-    wrote = {
-        name: unwrap(value)[1] for name, value in outcome.writes if name not in run.plan.untracked
-    }
-    entry: dict[str, Any] = {"id": own_id, **_place(scope)}
-    if (send := scope.task.send) is not None:
-        entry["input"] = send.arg | wrote if type(send.arg) is dict else send.arg
-    elif run is not root:
-        # The subgraph will be gone by then, so the state that its node left is kept.
-        entry["input"] = new_draft(
-            run.plan, undo.shape, run.state.preview([outcome]), 0, False
-        ).view
-    else:
-        # A later visit of the node may write over these, such as the id of a charge.
-        entry["wrote"] = {
-            name: value for name, value in wrote.items() if name not in run.plan.reducers
-        }
-    if root.log is None:
-        entry = {**clone(entry), "node": undo}
-    else:
-        try:
-            entry = freeze(entry)
-        except Refused:
-            # The step is about to fail for this value, and name it.
-            entry = {"id": own_id, **_place(scope), "wrote": {}}
-    root.book(UNDO, [entry], appends=True)
-
-
 class Cancel(Control):
     """Ends a thread that is not finished."""
 
@@ -253,7 +225,7 @@ def _begin(run: Run, ending: dict[str, Any], why: str) -> None:
     books = run.state.books
     books[ENDING] = {**ending, "undoes": [*map(_id, books.get(UNDO, ()))]}
     _add_nodes(run)
-    divert(run, partial(_next, run), why)
+    divert(run, partial(next_undo, run), why)
 
 
 def _original(run: Run) -> BaseException | None:
@@ -261,62 +233,12 @@ def _original(run: Run) -> BaseException | None:
     return run.failure or (note and stored.error_of(convert(note, Failed)))
 
 
-def _name(entry: dict[str, Any]) -> str:
-    return f"undo {'/'.join(entry['path'])}"
-
-
-def _next(run: Run) -> list[Destination]:
-    if not (entries := run.state.books.get(UNDO)):
-        return []
-    name, entry = _name(entries[-1]), entries[-1] if run.log is None else thaw(entries[-1])
-    if "input" in entry:
-        return [Send(name, entry["input"])]
-    values = run.state.values
-    if all(key in values and same(value, values[key]) for key, value in entry["wrote"].items()):
-        return [name]
-    shape = run.plan.nodes[name].shape
-    return [Send(name, new_draft(run.plan, shape, values | entry["wrote"], 0, True).view)]
-
-
 def _add_nodes(run: Run) -> None:
     entries, nodes = run.state.books.get(UNDO, []), {}
     for entry in entries:
-        undo: Node = entry.get("node") or _undo_at(run.plan, entry)
+        undo: Node = entry.get("node") or undo_at(run.plan, entry)
         action = replace(undo.action, is_graph=len(entry["path"]) > 1)
-        nodes[_name(entry)] = replace(undo, name=_name(entry), action=action)
+        nodes[name_of(entry)] = replace(undo, name=name_of(entry), action=action)
     run.replan(replace(run.plan, nodes=run.plan.nodes | nodes))
     run.stop = max(run.stop, run.step + len(entries) + 2)
     run.settings.pause_before = run.settings.pause_after = ()
-
-
-def _place(scope: Scope | None) -> dict[str, Any]:
-    """The nodes from the top down to this one, and how each was made, if by an edit."""
-    path: list[str] = []
-    made: list[str | None] = []
-    while scope is not None:
-        path.insert(0, scope.task.name)
-        made.insert(0, maker_of(scope.run, scope.task.name))
-        scope = scope.run.parent
-    return {"path": path, "made": made} if any(made) else {"path": path}
-
-
-def _undo_at(plan: Plan, place: dict[str, Any]) -> Node:
-    found = next(_undos(plan, place["path"], place.get("made", [])), None)
-    if found is None:
-        raise InvalidRouteError(
-            f"Cannot find the undo function of {'/'.join(place['path'])!r} from the top-level "
-            "graph. The node must still have one, and a node that calls a subgraph must name it "
-            "directly."
-        )
-    return found
-
-
-def _undos(plan: Plan, path: list[str], made: list[str | None]) -> Iterator[Node]:
-    if made and made[0]:
-        plan = with_node(plan, made[0])
-    node = plan.nodes.get(path[0])
-    if node is not None and len(path) > 1:
-        for graph in graphs_in(node.action.source):
-            yield from _undos(graph.plan, path[1:], made[1:])
-    elif node is not None and node.undo is not None:
-        yield node.undo

@@ -134,8 +134,7 @@ class Upgrade(Control):
             try:
                 migrated = self.migrations[version](values)
             except Exception as error:
-                error.add_note(f"This is in the migration from version {version}.")
-                raise
+                raise VersionError(f"The migration from {version} failed: {error!r}") from error
             if not isinstance(migrated, Mapping):
                 raise VersionError(f"The migration from {version} must return the new values.")
             values = dict(migrated)

@@ -11,6 +11,7 @@ from typing import Any
 
 import simpleeval  # type: ignore[import-untyped]
 
+from stepwell.errors import RulesError
 from stepwell.journal.structure import attributes, is_record
 
 LONGEST = 10_000
@@ -32,10 +33,6 @@ _SYNTAX = (
 )
 
 
-class RulesError(ValueError):
-    """Rules could not be read, do not fit their graph, or could not be applied to a state."""
-
-
 @dataclass(frozen=True, slots=True)
 class Condition:
     text: str
@@ -51,6 +48,8 @@ def condition(text: str) -> Condition:
         tree = ast.parse(f"({text}\n)", mode="eval").body
     except SyntaxError as error:
         raise RulesError(f"its condition {text!r} is no expression: {error.msg}.") from None
+    except (MemoryError, RecursionError):
+        raise RulesError("its condition is nested too deeply.") from None
     if not text.strip():
         raise RulesError("its condition is empty.")
     nodes = list(ast.walk(tree))

@@ -19,7 +19,7 @@ import yaml
 from stepwell.constants import END
 from stepwell.controls import explain
 from stepwell.engine.scope import Scope, current_scope
-from stepwell.rules.expressions import RulesError
+from stepwell.errors import RulesError
 from stepwell.rules.ruleset import LARGEST, Ruleset, Site, parse
 
 Source = Callable[[], str | bytes | Mapping[str, Any]]

@@ -12,7 +12,8 @@ import yaml
 
 from stepwell.constants import END
 from stepwell.engine.outcome import suggest
-from stepwell.rules.expressions import Condition, Evaluator, RulesError, condition
+from stepwell.errors import RulesError
+from stepwell.rules.expressions import Condition, Evaluator, condition
 
 LARGEST = 500_000
 """In bytes or characters."""
