@@ -23,6 +23,7 @@ export type Step = {
   finished?: string[];
   next?: string[];
   routes?: Record<string, string[]>;
+  reason?: string;
   fields?: string[];
   seconds?: number;
   tokens?: number;

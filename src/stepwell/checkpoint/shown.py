@@ -82,7 +82,8 @@ class Shown:
             value = thaw(tree)
             # `str` refuses a very long integer.
             with suppress(ValueError):
-                return self(value.isoformat() if hasattr(value, "isoformat") else str(value))
+                text = value.isoformat() if hasattr(value, "isoformat") else str(value)
+                return self(value if tag == "int" else text)
         return self(data[1:] if tag == "deque" else data)
 
 

@@ -62,10 +62,11 @@ class Thread:
             }
 
     def _masked(self, step: Step) -> Step:
-        if not step.failures:
+        if not step.failures and not step.reason:
             return step
-        shown = (Failure(one.node, self.trail.show.error(one.error)) for one in step.failures)
-        return replace(step, failures=tuple(shown))
+        masked = self.trail.show.error
+        failures = tuple(Failure(one.node, masked(one.error)) for one in step.failures)
+        return replace(step, failures=failures, reason=masked(step.reason))
 
     def step(self, seq: int) -> Step:
         if (step := self.trail.steps.get(seq)) is None:
@@ -88,7 +89,7 @@ class Thread:
         answers = self.trail.answered.get(seq, {})
         return {
             "chats": chat.chat_fields(tree, show),
-            "reasons": show(record.marks.get("why", [])),
+            "reasons": show(record.marks.get("why", [])) if record.nodes else [],
             "answers": [
                 self._answer(one, hidden is None or key in hidden) for key, one in answers.items()
             ],

@@ -51,6 +51,8 @@ class Step(Struct, omit_defaults=True, gc=False):
     """In an unfinished step, the nodes that are done."""
     next: tuple[str, ...] = ()
     routes: dict[str, list[str]] | None = None
+    reason: str = ""
+    """For a step that ran no node, why the run left its plan."""
     fields: tuple[str, ...] = ()
     seconds: float = 0.0
     tokens: int = 0
@@ -253,13 +255,14 @@ def _step(seq: int, ns: str, record: Checkpoint) -> Step:
         record.id,
         record.step,
         record.at / 1e6,
-        seq_of(record.parent) if record.parent else 0,
-        record.source,
-        ns,
-        _under(record),
-        tuple(record.nodes),
-        tuple(dict.fromkeys(map(node_of, record.next))),
-        record.routes or None,
+        parent=seq_of(record.parent) if record.parent else 0,
+        source=record.source,
+        ns=ns,
+        under=_under(record),
+        nodes=tuple(record.nodes),
+        next=tuple(dict.fromkeys(map(node_of, record.next))),
+        routes=record.routes or None,
+        reason="" if record.nodes else record.marks.get("why", [{}])[0].get("reason", ""),
         retries=sum(count for _, count in record.marks.get("retries", ())),
         actor=record.actor,
     )

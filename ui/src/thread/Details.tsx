@@ -97,6 +97,12 @@ function Notes({ step, facts }: { step: Step; facts?: Facts }) {
           </p>
         </div>
       ))}
+      {step.reason && !step.failures && step.reason !== "cancelled" && (
+        <div className="notice warn">
+          <Lightbulb />
+          <p>{step.reason}</p>
+        </div>
+      )}
       {facts?.answers.map((answer, index) => (
         <div className="notice" key={index}>
           <UserCheck />

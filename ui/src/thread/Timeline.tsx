@@ -40,6 +40,7 @@ function markOf(row: Row, status: string) {
 
 function noteOf({ step, isCurrent }: Row, status: string) {
   if (hasFailed(step)) return step.failures!.at(-1)!.error;
+  if (step.reason && step.reason !== "cancelled") return step.reason;
   if (step.source !== "unfinished") return step.fields?.join(", ") || t("No change");
   if (isCurrent && status === "running") return t("Running");
   if (isCurrent && status === "waiting") return t("Waiting");

@@ -25,7 +25,7 @@ export function titleOf(step: Step) {
   if (source === "migration") return t("Migrated");
   if (source === "input" || nodes[0] === START) return t("Input");
   const names = nodes.map((node) => (isUndo(node) ? t("Undo {0}", node.slice(5)) : node));
-  return names.join(", ") || t("Diverted");
+  return names.join(", ") || t(step.reason === "cancelled" ? "Cancelled" : "Diverted");
 }
 
 export class History {
