@@ -9,7 +9,7 @@ from stepwell.controls import explain
 from stepwell.errors import InterruptTimeoutError, UnknownInterruptError
 from stepwell.graph import MessagesState
 from stepwell.types import Command, interrupt
-from tests.engine.support import asks, says, wired
+from tests.engine.support import asks, past, says, wired
 
 
 def waits(seconds, **default):
@@ -121,3 +121,24 @@ def test_the_audit_trail_of_a_failed_thread_ends_with_its_answer_and_error(reope
     last = app.get_audit_trail("t")[-1]
     assert (last.source, last.answers[0].actor) == ("unfinished", "ops")
     assert "ZeroDivisionError" in last.errors[0]
+
+
+@pytest.mark.parametrize("option", ["actor", "expect_head"])
+def test_an_actor_or_a_head_that_is_no_string_is_refused(call, reopen, option):
+    app = wired(">a").compile(reopen())
+    with pytest.raises(TypeError, match=f"{option} must be a string, not int"):
+        call(app, "invoke", {}, "t", **{option: 1042})
+    with pytest.raises(TypeError, match="must be a string"):
+        call(app, "update_state", "t", {}, **{option: 1042})
+    assert app.get_status("t") is None
+
+
+def test_an_answer_stays_in_the_trail_when_its_branch_is_left(reopen):
+    app = wired(">a a>b", b=lambda state: {"x": 1 // interrupt("?")}).compile(reopen())
+    app.invoke({}, "t")
+    with pytest.raises(ZeroDivisionError):
+        app.invoke(Command(resume=0), "t", actor="manager")
+    app.invoke(None, past(app)[1].config)
+    [left] = [entry for entry in app.get_audit_trail("t") if entry.answers]
+    assert (left.source, left.answers[0][:3]) == ("unfinished", ("?", 0, "manager"))
+    assert "ZeroDivisionError" in left.errors[0]

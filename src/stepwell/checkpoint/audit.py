@@ -82,10 +82,10 @@ def _of_namespace(saver: BaseCheckpointSaver, thread_id: str, ns: str) -> Iterat
     changes: list[Change] = []
     spent: Tree = None
     for head in saver.reader(thread_id, ns).history():
+        is_parent = newer is not None and newer.parent == head.checkpoint.id
         if newer is not None:
-            parent = head if newer.parent == head.checkpoint.id else None
-            yield _entry(ns, newer, changes, spent, parent)
-        elif any(isinstance(note, Answered | Failed) for note in head.notes):
+            yield _entry(ns, newer, changes, spent, head if is_parent else None)
+        if not is_parent and any(isinstance(n, Answered | Failed | Steered) for n in head.notes):
             yield _entry(ns, _unfinished(head), [], None, head)
         newer, spent = head.checkpoint, _tokens_spent(head.tree)
         changes = _changes(saver, thread_id, ns, head)
@@ -94,7 +94,7 @@ def _of_namespace(saver: BaseCheckpointSaver, thread_id: str, ns: str) -> Iterat
 
 
 def _unfinished(head: Head) -> Checkpoint:
-    """Stands for the checkpoint that the latest step has not reached."""
+    """Stands for the checkpoint that the last step of a branch has not reached."""
     last = head.checkpoint
     at = max([last.at, *(note.at for note in head.notes if isinstance(note, Answered))])
     record = Checkpoint(last.v, last.step + 1, at, last.id, next=last.next, secret=last.secret)
@@ -118,7 +118,7 @@ def _changes(saver: BaseCheckpointSaver, thread_id: str, ns: str, head: Head) ->
 
 
 def _tokens_spent(tree: dict[str, Tree]) -> int | None:
-    return tree[SPENT].get("thread", {}).get("tokens", 0) if SPENT in tree else None
+    return tree[SPENT].get("run", {}).get("tokens", 0) if SPENT in tree else None
 
 
 def _entry(
@@ -130,7 +130,8 @@ def _entry(
     hidden = record.marks.get("hidden", []) if is_judged or not record.secret else None
     began = record.began or (parent.checkpoint.at if parent and record.source == "loop" else 0)
     if spent is not None and parent is not None:
-        tokens = spent - (_tokens_spent(parent.tree) or 0)
+        # The count starts again at each input.
+        tokens = max(spent - (_tokens_spent(parent.tree) or 0), 0)
     else:
         tokens = sum(_tokens_in(change[2]) for change in changes) if _ran_nodes(record) else 0
     return AuditEntry(

@@ -15,7 +15,8 @@ from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
 from stepwell.engine.task import Outcome
 from stepwell.errors import InvalidUpdateError
-from stepwell.journal.records import MASK
+from stepwell.journal.codec import thaw
+from stepwell.journal.records import BOOKS, MASK
 from stepwell.journal.structure import attributes, contents, is_record
 from stepwell.types import Command
 
@@ -57,7 +58,10 @@ class Mask(Control):
         self._texts: list[str] = []
 
     def learn(self, values: Iterable[tuple[Any, Any]]) -> None:
-        found = {text for name, value in values if name in self.names for text in _texts(value)}
+        self._add(value for name, value in values if name in self.names)
+
+    def _add(self, secrets: Iterable[Any]) -> None:
+        found = {text for secret in secrets for text in _texts(secret)}
         if not found.issubset(self._texts):
             self._texts = sorted(found.union(self._texts), key=len, reverse=True)
 
@@ -68,6 +72,10 @@ class Mask(Control):
 
     def loaded(self, run: Run) -> None:
         self.learn(run.state.values.items())
+        if run.log is not None and (head := run.log.head) is not None:
+            # A migration is about to be given the secret fields that this version no longer has.
+            gone = (set(head.checkpoint.secret) - BOOKS - self.names) & head.tree.keys()
+            self._add(thaw(head.tree[name]) for name in gone)
 
     def step_finished(self, run: Run, tasks: Any) -> None:
         self.learn(run.state.values.items())
@@ -81,12 +89,13 @@ class Mask(Control):
             for text in self._texts:
                 value = value.replace(text, MASK) if text in value else value
             return value
+        if isinstance(value, Number | None):
+            return MASK if value is not None and str(value) in self._texts else value
         if isinstance(value, dict):
-            return {k: MASK if k in self.names else self.value(v) for k, v in value.items()}
+            return dict(map(self._item, value.items()))
+        if type(value) is tuple and len(value) == 2 and type(value[0]) is str:
+            return self._item(value)
         if type(value) in (list, tuple, set):
-            is_write = type(value) is tuple and len(value) == 2 and type(value[0]) is str
-            if is_write and value[0] in self.names:
-                return value[0], MASK
             return type(value)(map(self.value, value))
         if isinstance(value, Command) and value.resumes:
             # An answer may be about to become a secret field.
@@ -95,8 +104,14 @@ class Mask(Control):
             twin = copy.copy(value)
             for name, item in self.value(attributes(value)).items():
                 object.__setattr__(twin, name, item)
+            if extra := getattr(value, "__pydantic_extra__", None):
+                object.__setattr__(twin, "__pydantic_extra__", self.value(extra))
             return twin
-        return MASK if isinstance(value, Number) and str(value) in self._texts else value
+        return MASK if self._texts and self._shows(repr(value)) else value
+
+    def _item(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
+        key, value = pair
+        return (key, MASK) if key in self.names else (self.value(key), self.value(value))
 
     def error(self, error: BaseException) -> BaseException:
         """`error` with the secrets taken out, or a stand-in if they cannot be."""
