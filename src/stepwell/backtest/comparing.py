@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from stepwell.backtest.history import State
-from stepwell.journal.changes import equal, shared_start
+from stepwell.journal.changes import equal
 from stepwell.journal.codec import Tree
+from stepwell.journal.identity import shared_start
 from stepwell.journal.lookup import MESSAGES
 from stepwell.journal.records import BOOKS
 

@@ -62,7 +62,7 @@ class RowCodec:
         return self.page(thread_id, (row,))[0]
 
     def page(self, thread_id: str, rows: Sequence[Row], only_links: bool = False) -> list[Stored]:
-        found, is_sealed, decode = [], self._key is not None, records.decode
+        found, is_sealed, decode = [], self._key is not None, records.decode_whole
         decode_checkpoint = records.decode_link if only_links else decode
         try:
             for row in rows:
@@ -74,8 +74,7 @@ class RowCodec:
                 try:
                     record = decode_checkpoint(body) if row.is_checkpoint else decode(body)
                 except msgspec.ValidationError:
-                    records.refuse_if_newer(body)
-                    raise
+                    record = records.decode(body)
                 found.append(Stored(row.seq, record, len(row.body)))
         except (msgspec.DecodeError, ValueError, TypeError, IndexError, RecursionError) as error:
             raise CorruptRecordError(

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from stepwell.checkpoint.address import Address
 from stepwell.checkpoint.shown import Shown
-from stepwell.journal.changes import Change, apply, diff, equal, shared_start
+from stepwell.journal.changes import Change, apply, diff, equal
 from stepwell.journal.codec import Tree
+from stepwell.journal.identity import shared_start
 from stepwell.journal.reader import LAST
 from stepwell.journal.records import BOOKS, MASK, Checkpoint, seq_of
 

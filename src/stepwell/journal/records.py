@@ -208,7 +208,7 @@ class _Versioned(Struct):
 
 
 encode = msgspec.json.Encoder().encode
-decode: Callable[[bytes], Any] = msgspec.json.Decoder(Record).decode
+decode_whole: Callable[[bytes], Any] = msgspec.json.Decoder(Record).decode
 decode_link: Callable[[bytes], Any] = msgspec.json.Decoder(Link).decode
 
 
@@ -222,9 +222,13 @@ def too_large(record: Record, size: int) -> UnstorableValueError:
     )
 
 
-def refuse_if_newer(body: bytes) -> None:
-    """For a body that does not decode."""
-    check_format(msgspec.json.decode(body, type=_Versioned).v)
+def decode(body: bytes) -> Any:
+    """Raises `msgspec.DecodeError` if `body` is no record."""
+    try:
+        return decode_whole(body)
+    except msgspec.ValidationError:
+        check_format(msgspec.json.decode(body, type=_Versioned).v)
+        raise
 
 
 def check_format(version: int) -> None:
