@@ -45,11 +45,13 @@ class Batcher(Generic[T]):
             self._drain()
 
     def _drain(self) -> None:
-        queue = self._queue
-        turns = [queue.popleft() for _ in range(len(queue))]
+        turns, items = [], []
+        for _ in range(len(self._queue)):
+            turns.append(turn := self._queue.popleft())
+            items.append(turn.item)
         try:
-            if turns:
-                self._work([turn.item for turn in turns])
+            if items:
+                self._work(items)
         finally:
             for turn in turns:
                 turn.is_done = True

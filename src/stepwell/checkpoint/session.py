@@ -221,13 +221,16 @@ class Desk:
             self._keep_renewing()
 
     def _commit(self, sessions: list[Session]) -> None:
-        batch = {one: append for one in dict.fromkeys(sessions) if (append := one.take())}
+        batch: dict[Session, Append] = {}
+        for session in sessions:
+            if session not in batch and (append := session.take()) is not None:
+                batch[session] = append
         if batch:
             self._append(batch)
 
     def _append(self, batch: dict[Session, Append]) -> None:
         try:
-            accepted = self.backend.append(list(batch.values()))
+            accepted = self.backend.append([*batch.values()])
         except BaseException as error:
             # One thread's trouble, such as a value too large for the disk, is not the others'.
             for session, append in batch.items():

@@ -40,7 +40,7 @@ from stepwell.journal.writes import pack
 if TYPE_CHECKING:
     from stepwell.engine.run import Run
 
-_SLACK_BYTES = 32_000
+_SLACK_BYTES = 4_000
 """Replaying this much is too quick to be worth a fresh copy of even the smallest state."""
 _WORTH_BORROWING = 256
 _NO_STATE: dict[str, Tree] = {}

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepwell.effects import Machine, adrive, drive, finish, is_running, pool
@@ -38,9 +39,9 @@ class Sink:
         self.is_live, self.is_closed = is_live, False
         self.seen_messages: set[str] = set()
         self.chunks: deque[Any] = deque()
-        self._changed = threading.Condition(threading.Lock())
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._waiters: list[asyncio.Future[None]] = []
+        self._sleepers: deque[Callable[[], None]] = deque()
+        """Each wakes a reader or a writer, which then looks again at what it waits for."""
 
     @property
     def is_full(self) -> bool:
@@ -51,43 +52,45 @@ class Sink:
             return
         self.chunks.append(chunk)
         if self.is_live:
-            # The reader waits only on an empty queue.
-            if len(self.chunks) <= 1 or self._waiters:
+            if self._sleepers:
                 self._wake()
             if self.is_full and not (self._loop and is_running(self._loop)):
-                self._wait(lambda: not self.is_full)
+                self._wait(self._has_room)
+
+    def _has_room(self) -> bool:
+        return not self.is_full
 
     async def room(self) -> None:
-        await self._await(lambda: not self.is_full)
+        await self._await(self._has_room)
 
     def _wait(self, is_over: Callable[[], bool]) -> None:
-        with self._changed:
-            self._changed.wait_for(is_over)
+        while not is_over():
+            (asleep := threading.Lock()).acquire()
+            self._sleepers.append(asleep.release)
+            if not is_over():
+                asleep.acquire()
 
     async def _await(self, is_over: Callable[[], bool]) -> None:
         import asyncio
 
         while not is_over():
-            self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+            asleep = asyncio.get_running_loop().create_future()
+            self._sleepers.append(partial(_resolve, asleep))
             if not is_over():
-                await waiter
+                await asleep
 
     def _wake(self, *_: object) -> None:
-        with self._changed:
-            self._changed.notify_all()
-            waiters, self._waiters = self._waiters, []
-        for waiter in waiters:
-            if is_running(loop := waiter.get_loop()):
-                _resolve(waiter)
-            else:
-                with suppress(RuntimeError):
-                    loop.call_soon_threadsafe(_resolve, waiter)
+        try:
+            for _number in range(len(self._sleepers)):
+                self._sleepers.popleft()()
+        except IndexError:
+            pass
 
     def _take(self) -> Iterator[Any]:
         chunks = self.chunks
         while chunks:
             chunk = chunks.popleft()
-            if self.is_live and len(chunks) in (0, _CAPACITY // 2):
+            if self._sleepers and len(chunks) <= _CAPACITY // 2:
                 self._wake()
             yield chunk
 
@@ -165,9 +168,12 @@ def _is_unfinished(machine: Any) -> bool:
     return machine.gi_frame is not None
 
 
-def _resolve(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
+def _resolve(asleep: asyncio.Future[None]) -> None:
+    if not is_running(loop := asleep.get_loop()):
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(_resolve, asleep)
+    elif not asleep.done():
+        asleep.set_result(None)
 
 
 class Printer(Sink):

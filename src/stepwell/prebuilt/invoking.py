@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from types import FunctionType
 from typing import Any
@@ -136,12 +136,16 @@ def _is_watched(tool: BaseTool) -> bool:
             return True
     # Mocks and instrumentation replace these methods, and expect them to be called.
     methods = (*_methods_of(StructuredTool), BaseCallbackManager.__init__)
-    return not (vars(tool).keys().isdisjoint(_METHODS) and all(map(_is_langchains, methods)))
+    return not (tool.__dict__.keys().isdisjoint(_METHODS) and _are_langchains(methods))
 
 
-def _is_langchains(method: Any) -> bool:
-    is_function = type(method) is FunctionType
-    return is_function and method.__globals__.get("__name__", "").startswith("langchain_core.")
+@lru_cache(maxsize=1)
+def _are_langchains(methods: tuple[Any, ...]) -> bool:
+    return all(
+        type(method) is FunctionType
+        and method.__globals__.get("__name__", "").startswith("langchain_core.")
+        for method in methods
+    )
 
 
 class Invoker:
