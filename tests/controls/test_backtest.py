@@ -206,6 +206,12 @@ def test_a_goto_counts_where_a_router_led_too(replay, reopen):
     assert reasons == ["its router chose b, w", "its Command chose b, w"]
 
 
+def test_a_replay_that_stops_at_once_finds_no_difference_in_its_input(replay, reopen):
+    (app := wired(">a", a=says("a")).compile(reopen())).invoke({"score": 1}, T)
+    result = replay(app, nodes={"a": fail})
+    assert (result.fields, result.stopped[:14]) == ([], "ValueError: no")
+
+
 def test_an_input_that_is_a_goto(replay, reopen):
     app = wired(">a", a=says("a"), b=says("b")).compile(reopen())
     app.invoke(Command(update={"score": 1}, goto="b"), T)

@@ -167,6 +167,12 @@ class Replay(Control):
             self._stop(f"{path} went to {min(missing)!r}, which this graph does not have")
         return outcome
 
+    def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
+        """An input with no router after it makes no attempt."""
+        is_input = run.parent is None and self.edit is None and tasks[0].name == START
+        if is_input and (first := self.tape.start) is not None and first.step.end is not None:
+            self.reached = first.step.end.tree
+
     def node_returned(self, scope: Scope, outcome: Outcome) -> None:
         outcome.pauses = False
 
