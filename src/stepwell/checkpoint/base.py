@@ -418,6 +418,7 @@ def _as_tuple(at: Address, head: Head) -> CheckpointTuple:
     for index, questions in asked.items():
         shown = [Interrupt(thaw(question.value), question.id) for question in questions]
         writes.append((task_id(record.id, index), INTERRUPT, shown))
+    changed = {name for c in record.changes for name in (c[1] if c[0] == "copy" else c[1][:1])}
     checkpoint = {
         "v": record.v,
         "id": record.id,
@@ -427,7 +428,7 @@ def _as_tuple(at: Address, head: Head) -> CheckpointTuple:
         },
         "channel_versions": {},
         "versions_seen": {},
-        "updated_channels": sorted({c[1][0] for c in record.changes} - BOOKS),
+        "updated_channels": sorted(changed - BOOKS),
     }
     config = at.config(record.id, {})
     parent = at.config(record.parent, {}) if record.parent else None

@@ -14,7 +14,17 @@ from stepwell.engine.state import unwrap
 from stepwell.engine.task import Destination, Outcome, Task, Write
 from stepwell.journal import lookup, records
 from stepwell.journal.changes import SHORT_TEXT, equal
-from stepwell.journal.codec import ATOMS, Refused, Tree, freeze, freeze_at, refusal, thaw
+from stepwell.journal.codec import (
+    ATOMS,
+    MISFITS,
+    Refused,
+    Tree,
+    freeze,
+    freeze_at,
+    misfit,
+    refusal,
+    thaw,
+)
 from stepwell.journal.reader import Head
 from stepwell.journal.records import FORMAT, Note, Planned, Question, Result, Target, Written
 from stepwell.journal.writes import pack, spelled_out, unpack
@@ -210,6 +220,13 @@ def steered(head: Head) -> dict[str, Any]:
 
 
 def pending(head: Head, with_notes: bool = True) -> Pending:
+    try:
+        return _pending(head, with_notes)
+    except MISFITS as error:
+        raise misfit(f"The step after checkpoint {head.checkpoint.id}") from error
+
+
+def _pending(head: Head, with_notes: bool) -> Pending:
     found = Pending([], {}, steered(head) if with_notes else {})
     add_tasks(found.tasks, head, head.checkpoint.next)
     for note in head.notes if with_notes else ():

@@ -90,7 +90,11 @@ def _enum(cls: type[enum.Enum]) -> _Forms:
 
     def rebuild(tree: dict[str, Any]) -> Any:
         if is_flag:
-            return cls(thaw(tree["value"]))
+            try:
+                return cls(thaw(tree["value"]))
+            except ValueError:
+                # The class has lost one of the members.
+                return MissingClass(tree)
         return cls.__members__.get(tree.get("name", ""), MissingClass(tree))
 
     return fill, rebuild

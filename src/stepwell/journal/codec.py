@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from stepwell.errors import UnstorableValueError
+from stepwell.errors import CorruptRecordError, UnstorableValueError
 
 Tree: TypeAlias = Any
 Freezer: TypeAlias = Callable[[Any, int], Tree]
@@ -32,6 +32,17 @@ class Refused(Exception):
 
 def refusal(where: str, error: Exception) -> UnstorableValueError:
     return UnstorableValueError(f"Cannot store {where}: {error}")
+
+
+MISFITS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+"""What comes of taking stored data for something that it is not."""
+
+
+def misfit(what: str) -> CorruptRecordError:
+    return CorruptRecordError(
+        f"{what} does not fit: it is not as Stepwell writes it. Restore the store from a backup, "
+        "or go on from an earlier checkpoint."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +147,10 @@ def thaw(tree: Tree) -> Any:
     kind = type(tree)
     if kind is dict:
         if "$" in tree:
-            return (THAWERS.get(tree["$"]) or _find_thawer(tree))(tree)
+            try:
+                return (THAWERS.get(tree["$"]) or _find_thawer(tree))(tree)
+            except MISFITS as error:
+                raise misfit(f"A stored value of type {tree['$']!r:.200}") from error
         value = tree.copy()
         for key, item in tree.items():
             if type(item) not in ATOMS:
@@ -157,7 +171,10 @@ def _thaw_many(trees: list[Tree]) -> list[Any]:
         return trees.copy()
     with bulk():
         find = THAWERS.get
-        return [(find(one.get("$", ""), thaw) if type(one) is dict else thaw)(one) for one in trees]
+        try:
+            return [(find(t.get("$", ""), thaw) if type(t) is dict else thaw)(t) for t in trees]
+        except MISFITS as error:
+            raise misfit("An item of a stored list") from error
 
 
 class bulk:

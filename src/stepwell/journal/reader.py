@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from stepwell.errors import CorruptRecordError
 from stepwell.journal.changes import Change, apply
-from stepwell.journal.codec import Tree, bulk
+from stepwell.journal.codec import MISFITS, Tree, bulk, misfit
 from stepwell.journal.records import Checkpoint, Link, Note, Record, Result, seq_of
 from stepwell.journal.writes import spelled_out, unpack
 
@@ -21,6 +21,7 @@ LAST = 2**32 - 1
 RECORD_COST = 100
 """Reading one more record takes about as long as reading this many more bytes."""
 _LINKED = (Checkpoint, Link)
+_VERBS = frozenset({"set", "del", "append", "splice"})
 _FIRST_PAGE, _LARGEST_PAGE = 4, 1024
 _size = attrgetter("size")
 
@@ -97,6 +98,8 @@ class Reader:
             if not isinstance(record, Checkpoint):
                 notes.append(stored)
                 continue
+            if seq_of(record.id) != stored.seq:
+                raise misfit(f"The id of record {stored.seq}")
             if (upto is None or stored.seq <= seq_of(upto)) and (not wanted or wanted(record)):
                 yield self._head(record, notes, newer)
             if newer is not None:
@@ -179,10 +182,12 @@ class Reader:
                 for change in stored.record.changes:  # type: ignore[union-attr]
                     if change[0] == "copy":
                         undos += map(apply, repeat(tree), self._copied(change))
-                    else:
+                    elif change[0] in _VERBS and type(change[1][0]) is str:
                         undos.append(apply(tree, change))
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise CorruptRecordError(f"Record {stored.seq} does not fit.") from error
+                    else:
+                        raise ValueError("no such change")
+        except MISFITS as error:
+            raise misfit(f"Record {stored.seq}") from error
         return undos
 
     def _path_to(self, target: Checkpoint) -> tuple[list[Stored], int]:

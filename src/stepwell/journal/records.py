@@ -38,6 +38,10 @@ EXPIRED = {"$": "expired"}
 """Stands as the answer to a question whose deadline has passed."""
 
 
+_Microseconds: TypeAlias = Annotated[int, msgspec.Meta(ge=-(10**16), le=10**17)]
+"""Since 1970, and within the years that a `datetime` has."""
+
+
 class _Part(Struct, omit_defaults=True, gc=False):
     pass
 
@@ -98,7 +102,7 @@ class _Record(_Part, tag_field="type", tag=str.lower):
 
 class Checkpoint(_Record):
     step: int
-    at: int
+    at: _Microseconds
     """Microseconds since 1970."""
     id: str = ""
     parent: str = ""
@@ -122,7 +126,7 @@ class Checkpoint(_Record):
     """In a subgraph, the call that this run of it belongs to."""
     metadata: dict[str, Tree] = {}
     actor: str | None = None
-    began: int = 0
+    began: _Microseconds = 0
     """When its step began, if that was not when its parent was made."""
     marks: Mapping[str, list[Tree]] = NOTHING
     """What its step's tasks noted for the audit trail."""
@@ -134,7 +138,7 @@ class Checkpoint(_Record):
 
 class Finished(_Record):
     result: Result
-    at: int = 0
+    at: _Microseconds = 0
 
 
 class Failed(_Record):
@@ -162,7 +166,7 @@ class Called(_Record):
 
 class Answered(_Record):
     answers: dict[str, Tree]
-    at: int
+    at: _Microseconds
     actor: str | None = None
     is_carried: bool = False
     """It repeats answers that were given at an earlier checkpoint."""

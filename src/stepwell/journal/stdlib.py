@@ -9,6 +9,7 @@ from __future__ import annotations
 import base64
 import collections
 import importlib
+import re
 from collections.abc import Callable
 from datetime import datetime, time, timedelta, timezone
 from typing import Any, NamedTuple
@@ -88,10 +89,22 @@ def _join_moment(cls: Any, data: Any) -> Any:
     return cls.fromisoformat(data[0]).replace(tzinfo=data[1], fold=data[2])
 
 
+def _join_fraction(cls: Any, data: list[int]) -> Any:
+    """Given one text, such as "1e999999999", the class would work out all of its digits."""
+    return cls(data[0], data[1])
+
+
 def _split_zone(zone: Any) -> str:
     if zone.key is None:
         raise Refused("a ZoneInfo read from a file has no key. Use ZoneInfo('Area/City').")
     return str(zone.key)
+
+
+def _join_pattern(_: Any, data: list[Any]) -> re.Pattern[Any]:
+    try:
+        return re.compile(data[0], data[1] & ~re.DEBUG)
+    except re.error as error:
+        raise ValueError("not a pattern") from error
 
 
 def _split_array(array: Any) -> list[Any]:
@@ -152,13 +165,15 @@ FORMS: dict[str, Form] = {
     "ZoneInfo": Form("zoneinfo", "ZoneInfo", _split_zone),
     "TzInfo": Form("pydantic_core", "TzInfo", lambda z: z.utcoffset(None) / timedelta(seconds=1)),
     "Decimal": Form("decimal", "Decimal", str),
-    "Fraction": Form("fractions", "Fraction", lambda f: [f.numerator, f.denominator], _spread),
+    "Fraction": Form(
+        "fractions", "Fraction", lambda f: [f.numerator, f.denominator], _join_fraction
+    ),
     "UUID": Form("uuid", "UUID", str),
     "Pattern": Form(
         "re",
         "Pattern",
         lambda pattern: [pattern.pattern, pattern.flags],
-        lambda _, data: importlib.import_module("re").compile(*data),
+        _join_pattern,
     ),
     "ndarray": Form("numpy", "ndarray", _split_array, _join_array),
     "generic": Form("numpy", "generic", _split_scalar, lambda c, data: _join_array(c, data)[()]),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from stepwell.journal.changes import Change, apply, diff_at, equal
-from stepwell.journal.codec import Tree
+from stepwell.journal.codec import MISFITS, Tree, misfit
 from stepwell.journal.records import Written
 
 
@@ -31,10 +31,13 @@ def unpack(written: Written, state: dict[str, Tree]) -> Tree:
     """The tree that was written. It shares nothing mutable with `state`."""
     if written.form == "value":
         return written.data
-    known = state.get(written.field)
-    if written.form == "tail":
-        return msgspec.to_builtins(state[written.field][-written.data :])
-    root = {written.field: msgspec.to_builtins(known)}
-    for change in msgspec.to_builtins(written.data) or ():
-        apply(root, change)
-    return root[written.field]
+    try:
+        known = state.get(written.field)
+        if written.form == "tail":
+            return msgspec.to_builtins(state[written.field][-written.data :])
+        root = {written.field: msgspec.to_builtins(known)}
+        for change in msgspec.to_builtins(written.data) or ():
+            apply(root, change)
+        return root[written.field]
+    except MISFITS as error:
+        raise misfit(f"A stored update of {written.field!r}") from error
