@@ -50,6 +50,10 @@ def review(refund: Refund) -> dict[str, Any]:
     return {"approved": decision.approved, "log": [decision.reason or "reviewed"]}
 
 
+def is_approved(refund: Refund) -> bool:
+    return refund.approved
+
+
 def pay(refund: Refund, runtime: Runtime) -> dict[str, Any]:
     # A crash in a node makes it run again. Pass this key to the payment service, to pay only once.
     return {"log": [f"paid {refund.amount} under the key {runtime.idempotency_key}"]}
@@ -61,7 +65,7 @@ builder.add_node("review", review)
 builder.add_node("pay", pay)
 builder.add_edge(START, "assess")
 builder.add_conditional_edges("assess", route)
-builder.add_conditional_edges("review", lambda refund: refund.approved, {True: "pay", False: END})
+builder.add_conditional_edges("review", is_approved, {True: "pay", False: END})
 builder.add_edge("pay", END)
 
 # `stepwell run` and `stepwell serve` give it the store in STEPWELL_DB.
