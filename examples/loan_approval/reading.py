@@ -97,6 +97,8 @@ def _value(line: int, name: str, cells: dict[str, str]) -> Any:
             "(a total, a note)."
         )
     try:
+        if any(unicodedata.category(character) == "Cc" for character in text):
+            raise InputError("it holds a control character, which a terminal would obey; remove it")
         return COLUMNS[name](text)
     except InputError as error:
         raise InputError(f"Line {line}: {name} is {text!r}: {error}.") from None
@@ -132,5 +134,5 @@ def _under(
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
+        if any(cells := [" ".join(cell.rstrip("\0").split()) for cell in row]):
             yield reader.line_num, cells

@@ -161,6 +161,7 @@ def test_spellings_of_money(text):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ("炒股", "\x1b[2J炒股", "Line 5: purpose .* control character"),
         ("120000,36", "120.000,36", "Line 2: amount .* decimals or thousands"),
         ("120000,36", "1.2E+05,36", "Line 2: amount .* exponent"),
         ("120000,36", "-5,36", "Line 2: amount"),
