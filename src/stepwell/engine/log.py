@@ -40,8 +40,8 @@ from stepwell.journal.writes import pack
 if TYPE_CHECKING:
     from stepwell.engine.run import Run
 
-_SLACK_BYTES = 4_000
-"""Replaying this much is too quick to be worth a fresh copy of even the smallest state."""
+_LEAST_SLACK, _MOST_SLACK = 4_000, 32_000
+"""Bytes that are replayed too quickly to be worth a fresh copy of a tiny state, and of any."""
 _WORTH_BORROWING = 256
 _NO_STATE: dict[str, Tree] = {}
 
@@ -177,7 +177,7 @@ class Log:
 
     def _save(self, record: Checkpoint, tree: dict[str, Tree], carries: bool) -> None:
         run, head = self.run, self.head
-        cost, limit, old = 0, _SLACK_BYTES, _NO_STATE
+        cost, limit, old = 0, _LEAST_SLACK, _NO_STATE
         if head is not None:
             record.parent, limit = head.checkpoint.id, head.cost_limit
             if head.cost <= limit or head.cost <= (limit := _cost_limit(tree, head.cost)):
@@ -244,10 +244,11 @@ def _shorten(results: list[Result], tree: dict[str, Tree]) -> None:
 
 def _cost_limit(tree: dict[str, Tree], cost: int) -> int:
     """Past this cost of replaying, the whole state is written again."""
-    if cost <= _SLACK_BYTES:
-        return _SLACK_BYTES
+    if cost <= _LEAST_SLACK:
+        return _LEAST_SLACK
     size = sum(len(encode(branch)) for branch in tree.values())
-    limit = 2 * (size if size < MAX_RECORD_BYTES // 2 else cost) + _SLACK_BYTES
+    slack = min(_LEAST_SLACK + 8 * size, _MOST_SLACK)
+    limit = 2 * (size if size < MAX_RECORD_BYTES // 2 else cost) + slack
     # Measuring takes time too, so it is not done again at once.
     return limit if cost > limit else max(limit, cost + cost // 4)
 

@@ -14,6 +14,7 @@ from stepwell.engine.run import Run
 from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.state import State, apply, unwrap
 from stepwell.engine.task import Outcome, Task, Write
+from stepwell.journal.changes import equal
 from stepwell.journal.codec import ATOMS, freeze_at, thaw
 from stepwell.journal.records import GIVEN, LEDGER
 from stepwell.journal.structure import clone, extends, same
@@ -191,7 +192,7 @@ class Contribution(Control):
     def _added(self, name: str, final: Any, outcome: Outcome) -> list[Write]:
         field, held = self.scope.run.plan.fields[name], self._parents[name]
         if field.novel is not None:
-            return [(name, field.novel(held, final))]
+            return [(name, field.novel(*self._past_the_given(name, final)))]
         mark = self.run.state.books[GIVEN][name] if self.run.is_resuming else None
         has_moved = mark is not None and mark != self._mark(name)
         if self._is_ledgered(name):
@@ -209,6 +210,19 @@ class Contribution(Control):
         # It was edited in place or overwritten. The siblings' writes then apply on top of that.
         outcome.edits = {**outcome.edits, name: final}
         return []
+
+    def _past_the_given(self, name: str, final: Any) -> tuple[Any, Any]:
+        """The parent's list and the subgraph's, less the first if the second begins with it.
+
+        Stored forms are compared, since that is ten times as quick.
+        """
+        held, tracker = self._parents[name], self.run.state.tracker
+        theirs = (self.scope.run.state.tree or {}).get(name)
+        if tracker is None or not type(held) is type(theirs) is type(final) is list:
+            return held, final
+        mine = tracker.sync().get(name, [])
+        is_kept = len(theirs) == len(held) and equal(theirs, mine[: len(theirs)])
+        return ([], final[len(held) :]) if is_kept else (held, final)
 
     def _explains(self, writes: list[Write], name: str, final: Any) -> bool:
         if any(unwrap(value)[0] for _, value in writes):

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from stepwell.engine import questions
+from stepwell.checkpoint.address import Address
+from stepwell.engine import questions, stored
 from stepwell.engine.settings import merge_configs
 from stepwell.errors import UnknownInterruptError
 from stepwell.graph.compiled import AnyGraph
+from stepwell.graph.threads import saver_of
 from stepwell.server import tables
 from stepwell.server.auth import Identity
 from stepwell.server.bodies import RunBody, RunSettings
@@ -169,7 +171,11 @@ def _bind(graph: AnyGraph, request: Request, order: Order) -> None:
     if order.command is None or "resume" not in order.command:
         return
     answer, open_ids = order.command["resume"], [question.id for question in state.interrupts]
+    stored_head = saver_of(graph).load(Address(thread_id))
     try:
+        answer = questions.under_present_ids(
+            answer, stored.books(stored_head) if stored_head else {}
+        )
         answered = list(questions.match(answer, open_ids))
         questions.refuse_late(answered, questions.overdue(state.interrupts), open_ids)
     except UnknownInterruptError as error:
