@@ -50,6 +50,9 @@ SPELLINGS = {
     "in place and returned": append_and_return,
     "deep copy by hand": lambda s: {"deep": {"a": {"rows": [*s["deep"]["a"]["rows"], 1]}}},
     "whole dict to a reducer": lambda s: {"merged": {**s["merged"], str(s["n"]): 1}},
+    "new key first": lambda s: {"deep": {str(s["n"]): 1, **s["deep"]}},
+    "keys kept sorted": lambda s: {"deep": dict(sorted({**s["deep"], str(s["n"]): 1}.items()))},
+    "last key to the front": lambda s: {"deep": dict([s["deep"].popitem(), *s["deep"].items()])},
     "window": lambda s: {"rows": [*s["rows"][1:], text(-s["n"])]},
     "window of numbers": lambda s: {"numbers": [*s["numbers"][3:], 1, 2, 3]},
     "removal": lambda s: {"rows": s["rows"][:100] + s["rows"][101:]},
@@ -73,7 +76,8 @@ def test_a_small_change_to_a_large_state_is_small(spelling, beside):
         )
     app = graph.compile(saver := InMemorySaver())
     rows = [text(n) for n in range(1000, 1300)]
-    large = {"rows": rows, "log": rows, "deep": {"a": {"rows": rows}}, "story": "".join(rows)}
+    large = {"rows": rows, "log": rows, "story": "".join(rows)}
+    large["deep"] = {"a": {"rows": rows}, **dict.fromkeys(sorted(rows))}
     numbers = random.Random(0).choices(range(10), k=20_000)
     app.invoke({**large, "merged": dict.fromkeys(rows), "numbers": numbers, "n": 1}, "t")
     before = stored_bytes(saver)

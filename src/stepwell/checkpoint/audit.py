@@ -133,7 +133,7 @@ def _entry(
         # The count starts again at each input.
         tokens = max(spent - (_tokens_spent(parent.tree) or 0), 0)
     else:
-        tokens = sum(_tokens_in(change[2]) for change in changes) if _ran_nodes(record) else 0
+        tokens = sum(_tokens_in(change[-1]) for change in changes) if _ran_nodes(record) else 0
     return AuditEntry(
         record.id,
         ns,

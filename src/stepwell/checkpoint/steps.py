@@ -85,9 +85,9 @@ def _same_start(old: Tree, new: Tree) -> int:
 def _told(change: Change, undo: Change) -> Iterator[Difference]:
     verb, path = change[0], tuple(change[1])
     if verb == "del":
-        yield Difference(path, "removed", undo[2][path[-1]], None)
+        yield Difference(path, "removed", undo[-1], None)
     elif undo[0] == "del":
-        yield Difference(path, "added", None, change[2])
+        yield Difference(path, "added", None, change[-1])
     elif verb == "set" and not (undo[2] == [] and type(change[2]) is list):
         yield Difference(path, "changed", undo[2], change[2])
     else:

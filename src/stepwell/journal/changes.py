@@ -3,6 +3,7 @@
 A change is a list. Its path is the keys and indexes that lead to the value:
 
     ["set", path, value]
+    ["set", path, position, value]        of a new key that is not the last of its dict
     ["del", path]
     ["append", path, items]               to a list or a string
     ["splice", path, start, stop, items]  in a list or a string
@@ -12,8 +13,8 @@ Changes apply in order, each to the result of the one before.
 
 from __future__ import annotations
 
-from itertools import compress, filterfalse
-from operator import is_not
+from itertools import compress, filterfalse, takewhile
+from operator import indexOf, is_not
 from typing import Any, TypeAlias
 
 from msgspec.json import encode
@@ -26,6 +27,8 @@ Change: TypeAlias = list[Any]
 
 SHORT_TEXT = 64
 _MAX_PATH = 32
+_MOST_INSERTS = 64
+"""Each one rebuilds the dict when it is read."""
 _FEW, _SMALL_BYTES = 8, 1000
 _ABSENT: Any = object()
 
@@ -78,20 +81,31 @@ def _diff_dict(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bo
         return True
     if not (staying := _in_order(old, new)):
         return False
+    last = next(index for index in reversed(range(len(keys))) if keys[index] in staying)
+    if last - len(staying) >= _MOST_INSERTS:
+        return False
     changes += [["del", [*path, key]] for key in old if key not in staying]
-    for key in [k for k, tree in new.items() if k not in staying or old[k] is not tree]:
-        diff_at([*path, key], old[key] if key in staying else _ABSENT, new[key], changes)
+    for index, key in [
+        (i, k) for i, k in enumerate(keys) if k not in staying or old[k] is not new[k]
+    ]:
+        if key in staying:
+            diff_at([*path, key], old[key], new[key], changes)
+        else:
+            changes.append(["set", [*path, key], *([index] if index < last else ()), new[key]])
     return True
 
 
 def _in_order(old: dict[str, Tree], new: dict[str, Tree]) -> set[str]:
-    """The keys that can stay where they are. A key that is set again goes to the end."""
-    remaining, staying = iter(old), set()
-    for key in new:
-        if key not in remaining:
-            break
-        staying.add(key)
-    return staying
+    """Keys that can stay where they are, when others have moved to the end or to the front."""
+    before, after = [*filter(new.__contains__, old)], [*filter(old.__contains__, new)]
+    if before == after:
+        return set(after)
+    return max(_in_turn(before, after), _in_turn(before[::-1], after[::-1]), key=len)
+
+
+def _in_turn(before: list[str], after: list[str]) -> set[str]:
+    remaining = iter(before)
+    return set(takewhile(lambda key: key in remaining, after))
 
 
 def _diff_text(path: list[Any], old: str, new: str, changes: list[Change]) -> bool:
@@ -181,14 +195,14 @@ def apply(root: dict[str, Tree], change: Change) -> Change:
         undo: Change = ["splice", path, len(target), len(target) + len(change[2]), []]
         target += change[2]
         return undo
-    if verb == "restore":
-        holder.clear()
-        holder.update(change[2])
-        return change
     if verb == "del":
-        undo = ["restore", path, holder.copy()]
-        del holder[key]
-        return undo
+        return ["set", path, indexOf(holder, key), holder.pop(key)]
+    if verb == "set" and len(change) == 4:
+        entries = [*holder.items()]
+        entries.insert(change[2], (key, change[3]))
+        holder.clear()
+        holder.update(entries)
+        return ["del", path]
     if verb == "set":
         is_new = type(holder) is dict and key not in holder
         undo = ["del", path] if is_new else ["set", path, holder[key]]
