@@ -5,6 +5,7 @@ import operator
 import re
 import time
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal, TypedDict
@@ -172,6 +173,20 @@ def _reports():
     return builder.add_edge(START, "plan").add_factory("line", line).compile(name="reports")
 
 
+class Visit(TypedDict, total=False):
+    day: date
+    hours: tuple[int, int]
+    host: Applicant | Verdict | None
+    verdict: Verdict
+    counts: dict[str, int]
+    is_urgent: bool
+
+
+def book(visit):
+    return {"day": interrupt("Which day?", response_schema=date)}
+
+
+visits = StateGraph(Visit).add_node(book).set_entry_point("book").compile()
 loans, support, reports = _loans(), _support(), _reports()
 
 

@@ -6,7 +6,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.services import CHECKOUT, find_program
 
-SPECS = [f"tests.inspector.graphs:{name}" for name in ("loans", "support", "reports")]
+SPECS = [f"tests.inspector.graphs:{name}" for name in ("loans", "support", "reports", "visits")]
 KEYS = {name: name[0] * 16 for name in ("reviewer", "manager", "north", "south")}
 ENVIRONMENT = {
     "PYTHONPATH": str(CHECKOUT),

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from datetime import date
 from decimal import Decimal
 from urllib.parse import urlencode
 
@@ -172,6 +173,19 @@ def test_a_form_starts_a_run_with_the_declared_types_and_keeps_its_secret(visit,
     assert "6222-9999" not in page.content()
     applicant = loans.get_state("表单-1").values["applicant"]
     assert applicant == graphs.Applicant("Applicant 9", Decimal("100000.10"))
+
+
+def test_a_form_sends_nothing_for_what_was_left_blank(visit, saver):
+    page = visit("threads")
+    press(page, "New run")
+    page.get_by_role("dialog").get_by_label("Graph").select_option("visits")
+    page.get_by_label("Thread id").fill("blank")
+    press(page, "Run")
+    page.get_by_role("button", name="Answer").click()
+    page.get_by_label("Your answer").fill("2027-02-01")
+    press(page, "Send answer")
+    expect(status(page)).to_have_text("Completed")
+    assert on(saver, graphs.visits).get_state("blank").values == {"day": date(2027, 2, 1)}
 
 
 def test_each_step_has_its_diff_its_path_and_its_address(visit, loans):

@@ -332,3 +332,18 @@ def test_the_page_works_where_its_app_is_mounted(saver):
         assert page.url.path == "/ops/inspector/" and 'src="./index.js"' in page.text
         assert http.get("/ops/inspector/index.js").status_code == 200
         assert http.get("/ops/inspector/api/threads").json() == {"threads": [], "next": None}
+
+
+def test_messages_are_replaced_or_added_as_messages(saver):
+    with client(create_app({"support": graphs.support}, saver)) as http:
+        api = Api(http)
+        api.post("start", graph="support", thread="t", input='{"messages": [["user", "1042?"]]}')
+        at = api.settled("t")["head"]
+        text = api("field", thread="t", at=at, name="messages")["text"].replace("1042?", "七？")
+        edit = {"thread": "t", "field": "messages"}
+        assert api.post("edit", **edit, value=text, replaces=True).status_code == 200
+        added = '[{"role": "user", "content": "Thanks"}]'
+        assert api.post("edit", **edit, value=added, replaces=False).status_code == 200
+    said = on(saver, graphs.support).get_state("t").values["messages"]
+    assert [one.type for one in said] == ["human", "ai", "tool", "ai", "human"]
+    assert (said[0].content, said[1].tool_calls[0]["args"]) == ("七？", {"number": 1042})

@@ -63,6 +63,7 @@ export const chinese = {
   "It must be under {0}.": "必须小于 {0}。",
   "This is not a valid value.": "这个值无效。",
   "By default {0}": "默认为 {0}",
+  "To set this, write JSON.": "如需填写此项，请直接写 JSON。",
   Yes: "是",
   No: "否",
   Message: "消息",
@@ -199,6 +200,8 @@ export const chinese = {
   "{0} failed.": "{0} 失败。",
   "The process that ran this thread died. Its finished steps are safe, and it can be resumed.":
     "运行该线程的进程已终止。已完成的步骤都已保存，可以继续运行。",
+  "The run failed between its nodes, as at a step limit. The program that ran it was given the error.":
+    "运行在节点之间失败（例如达到步数上限），错误已抛给运行它的程序。",
   "The last run failed.": "上一次运行失败。",
   Answer: "回答",
   View: "查看",

@@ -76,7 +76,13 @@ export type Question = Partial<Brief> & {
 export type Shape = {
   name: string;
   nodes: { name: string; undo?: boolean; added?: boolean; subgraph?: Shape }[];
-  edges: { source: string; target: string; conditional?: boolean; label?: string }[];
+  edges: {
+    source: string;
+    target: string;
+    conditional?: boolean;
+    implied?: boolean;
+    label?: string;
+  }[];
 };
 
 export type Schema = Record<string, any>;

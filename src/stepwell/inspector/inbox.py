@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from itertools import islice
+from json import dumps
 from typing import Any
 
 from stepwell.checkpoint.base import BaseCheckpointSaver
@@ -40,7 +41,10 @@ def page(saver: BaseCheckpointSaver, threads: Lister, after: str) -> dict[str, A
 
 
 def brief(node: str, question: Question, show: Shown) -> dict[str, Any]:
-    summary = next(_texts(show(question.value)), "")[:_SUMMARY]
+    value = show(question.value)
+    summary = (next(_texts(value), "") or (dumps(value, ensure_ascii=False) if value else ""))[
+        :_SUMMARY
+    ]
     return {"id": question.id, "node": node, "due": question.due, "summary": summary}
 
 

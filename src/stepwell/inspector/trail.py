@@ -133,8 +133,7 @@ class Trail:
     def advance(self, thread: ThreadRow) -> None:
         names, has_new_secret = set(self.show.names), False
         with bulk():
-            found = self._read(thread.seq)
-            for seq, ns, record in found:
+            for seq, ns, record in self._read(thread.seq):
                 if isinstance(record, Checkpoint):
                     names.update(record.secret)
                     self._checkpoint(seq, ns, record)

@@ -9,10 +9,11 @@ import { Plus, Trash } from "lucide-react";
 import { useId, useMemo } from "react";
 import { t } from "../words";
 import type { FormProps } from "./Form";
-import { completed, simplified } from "./schemas";
+import { filledIn, simplified } from "./schemas";
 import { validator } from "./validator";
 
 const templates = {
+  UnsupportedFieldTemplate: () => <p className="muted">{t("To set this, write JSON.")}</p>,
   ButtonTemplates: {
     AddButton: ({ onClick }: IconButtonProps) => (
       <button type="button" onClick={onClick}>
@@ -63,7 +64,9 @@ export default function SchemaForm({ schema: given, label, secrets, submit, chil
       focusOnFirstError
       onError={() => {}}
       experimental_defaultFormStateBehavior={DEFAULTS}
-      onSubmit={({ formData }) => submit(JSON.stringify(completed(formData.value, given!, given!)))}
+      onSubmit={({ formData }) =>
+        submit(JSON.stringify(filledIn(formData.value, given!, given!, null)))
+      }
     >
       {children}
     </JsonSchemaForm>
@@ -72,7 +75,7 @@ export default function SchemaForm({ schema: given, label, secrets, submit, chil
 
 // Nothing is chosen for the person who fills the form in.
 const DEFAULTS = {
-  constAsDefaults: "skipOneOf",
+  constAsDefaults: "never",
   requiredBooleanDefault: "skip",
   emptyObjectFields: "skipEmptyDefaults",
 } as const;

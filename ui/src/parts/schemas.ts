@@ -10,6 +10,9 @@ const isChat = (schema: Schema) =>
 const mapValues = (of: Schema, change: (value: Schema) => Schema) =>
   Object.fromEntries(Object.entries(of).map(([name, value]) => [name, change(value)]));
 
+const named = (option: Schema) =>
+  simplified({ title: option.$ref?.split("/").at(-1) ?? option.type, ...option });
+
 export function simplified(given: Schema): Schema {
   if (typeof given !== "object") return given;
   let schema = { ...given };
@@ -23,9 +26,7 @@ export function simplified(given: Schema): Schema {
     if (options.map((one) => one.type).join() === "number,string") options = [options[1]];
     const { anyOf: _, ...rest } = schema;
     schema =
-      options.length === 1
-        ? { ...options[0], ...rest }
-        : { ...rest, anyOf: options.map(simplified) };
+      options.length === 1 ? { ...options[0], ...rest } : { ...rest, anyOf: options.map(named) };
   }
   if (schema.properties) {
     const optional = (name: string) =>
@@ -37,27 +38,44 @@ export function simplified(given: Schema): Schema {
   if (schema.type === "integer")
     schema = { minimum: Number.MIN_SAFE_INTEGER, maximum: Number.MAX_SAFE_INTEGER, ...schema };
   if (schema.items) schema.items = simplified(schema.items);
+  if (schema.prefixItems) schema.items = schema.prefixItems.map(simplified);
+  if (schema.type === "array") schema.items ??= simplified({});
+  if (schema.oneOf) schema.oneOf = schema.oneOf.map(named);
+  if (schema.additionalProperties)
+    schema.additionalProperties = simplified({ ...schema.additionalProperties });
+  if ("const" in schema) {
+    const { const: only, ...rest } = schema;
+    schema = { ...rest, enum: [only] };
+  }
   const kinds = ["type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const", "properties"];
   return kinds.some((kind) => kind in schema) ? schema : { ...schema, type: "string" };
 }
 
-/** `data`, with null for each optional value that was left empty but must be there. */
-export function completed(data: any, given: Schema, root: Schema): any {
-  const real = given.anyOf?.find((one: Schema) => one.type !== "null") ?? given;
+const isBlank = (data: unknown): boolean =>
+  data == null || (typeof data === "object" && Object.values(data).every(isBlank));
+
+/** A form's data without the optional parts that were left blank. `missing` stands for the others. */
+export function filledIn(data: any, given: Schema, root: Schema, missing?: null): any {
+  const options: Schema[] = given.anyOf?.filter((one: Schema) => one.type !== "null") ?? [given];
+  const real = options.length === 1 ? options[0] : {};
   const schema = real.$ref ? (root.$defs?.[real.$ref.split("/").at(-1)] ?? {}) : real;
-  if (data === null || typeof data !== "object") return data ?? null;
-  if (Array.isArray(data)) return data.map((item) => completed(item, schema.items ?? {}, root));
-  const names = new Set<string>([...Object.keys(data), ...(schema.required ?? [])]);
+  if (!given.anyOf) data ??= schema.type === "array" ? [] : schema.type === "object" ? {} : data;
+  if (data === null || typeof data !== "object") return data ?? missing;
+  if (Array.isArray(data))
+    return data.map((item) => filledIn(item, schema.items ?? {}, root, missing));
+  const filled = Object.keys(data).filter((name) => !isBlank(data[name]));
+  const names = new Set<string>([...filled, ...(schema.required ?? [])]);
   return Object.fromEntries(
-    [...names]
-      .filter((name) => data[name] !== undefined || schema.required?.includes(name))
-      .map((name) => [name, completed(data[name], schema.properties?.[name] ?? {}, root)]),
+    [...names].map((name) => [
+      name,
+      filledIn(data[name], schema.properties?.[name] ?? {}, root, missing),
+    ]),
   );
 }
 
 /** The graph fills in defaults itself. Sent with new input, they would replace a thread's values. */
 function withoutDefaults({ default: value, ...schema }: Schema): Schema {
-  if (value != null) {
+  if (value != null && !["{}", "[]"].includes(JSON.stringify(value))) {
     const hint = t("By default {0}", JSON.stringify(value));
     schema.description = [schema.description, hint].filter(Boolean).join(" · ");
   }

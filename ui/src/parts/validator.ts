@@ -3,6 +3,7 @@
 import { Validator, type OutputUnit } from "@cfworker/json-schema";
 import { toErrorSchema, type RJSFValidationError, type ValidatorType } from "@rjsf/utils";
 import type { Schema } from "../types";
+import { filledIn } from "./schemas";
 import { t } from "../words";
 
 const SUMMARIES = ["properties", "items", "prefixItems", "$ref", "allOf", "additionalProperties"];
@@ -39,7 +40,7 @@ export const validator: ValidatorType = {
   isValid: (schema, data, root) => !problems(schema, data, root).length,
   rawValidation: (schema, data) => ({ errors: problems(schema, data) as any[] }),
   validateFormData(data, schema) {
-    const errors = problems(schema, data)
+    const errors = problems(schema, filledIn(data, schema, schema))
       .filter((one) => !SUMMARIES.includes(one.keyword))
       .filter((one) => !/\/(anyOf|oneOf)\/\d/.test(one.keywordLocation))
       .map(told);

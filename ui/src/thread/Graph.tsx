@@ -185,7 +185,7 @@ function Canvas({ shape, status, history, rows, chosen, choose }: Props & { shap
 }
 
 function isTaken(
-  { path, source, target, conditional }: Line,
+  { path, source, target, conditional, implied }: Line,
   taken: Walk,
   active: Map<string, string>,
 ) {
@@ -194,7 +194,7 @@ function isTaken(
   return (
     !conditional &&
     taken.visits.has(from) &&
-    (target === END || taken.visits.has(to) || active.has(to))
+    ((target === END && !implied) || taken.visits.has(to) || active.has(to))
   );
 }
 

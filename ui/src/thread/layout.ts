@@ -45,7 +45,7 @@ export function arrange(shape: Shape, path: string[] = []): Drawing {
   const edges = shape.edges.filter(
     (e) => graph.hasNode(key(e.source)) && graph.hasNode(key(e.target)),
   );
-  for (const { source, target, label } of edges)
+  for (const { source, target, label } of edges.toReversed())
     graph.setEdge(
       key(source),
       key(target),

@@ -34,46 +34,44 @@ const textOf = (content: any): string =>
     ? content.map(textOf).join("")
     : (content?.text ?? (typeof content === "string" ? content : ""));
 
+type Reply = Message & { isOver?: boolean };
+
 /** The replies that models are writing in the thread's run, if that run streams its messages. */
 export function useStreamed({ id, run, head }: Timeline) {
-  const [replies, setReplies] = useState<Map<string, Message & { isOver?: boolean }>>(new Map());
+  const [replies, setReplies] = useState<Reply[]>([]);
   useEffect(() => {
     if (!run) return;
-    const [found, stop] = [
-      new Map<string, Message & { isOver?: boolean }>(),
-      new AbortController(),
-    ];
-    const parser = createParser({
-      onEvent({ event = "", data }) {
-        const [mode, namespace] = event.split("|");
-        if (mode === "updates" && !namespace) found.forEach((one) => (one.isOver = true));
-        if (mode !== "messages" && mode !== "messages/partial") return;
-        const [message] = JSON.parse(data);
-        if (!["AIMessageChunk", "ai"].includes(message.type)) return;
-        const before = message.type === "ai" ? "" : (found.get(message.id)?.text ?? "");
-        const text = before + textOf(message.content);
-        if (text) found.set(message.id, { id: message.id, role: "assistant", text });
-      },
-    });
+    const stop = new AbortController();
     async function follow() {
       const url = `../threads/${encodeURIComponent(id)}/runs/${run}/stream`;
       const response = await request(url, { signal: stop.signal });
-      const reader = response.body!.pipeThrough(new TextDecoderStream()).getReader();
-      for (let part; !(part = await reader.read()).done;) {
-        parser.feed(part.value);
-        setReplies(new Map(found));
-      }
+      const events = response.body!.pipeThrough(new TextDecoderStream()).getReader();
+      const parser = createParser({
+        onEvent: (one) => setReplies((all) => taking(all, one.event, one.data)),
+      });
+      for (let part; !(part = await events.read()).done;) parser.feed(part.value);
     }
     // Without the stream, each message still arrives with its step.
     follow().catch(() => {});
     return () => {
       stop.abort();
-      setReplies(new Map());
+      setReplies([]);
     };
   }, [id, run]);
-  // A reply whose node has ended stays in view until its step has arrived.
-  useEffect(() => {
-    replies.forEach((one) => one.isOver && (one.text = ""));
-  }, [head]);
-  return [...replies.values()].filter((one) => one.text);
+  // A finished reply stays in view until its step has arrived, or the next reply begins.
+  useEffect(() => setReplies(ongoing), [head]);
+  return replies;
+}
+
+const ongoing = (replies: Reply[]) => replies.filter((one) => !one.isOver);
+
+function taking(replies: Reply[], event = "", data: string): Reply[] {
+  if (event === "updates") return replies.map((one) => ({ ...one, isOver: true }));
+  if (!/^messages($|\||\/partial)/.test(event)) return replies;
+  const [{ id, type, content, chunk_position }] = JSON.parse(data);
+  const known = replies.find((one) => one.id === id);
+  const text = (type === "ai" ? "" : (known?.text ?? "")) + textOf(content);
+  if (!text || (type !== "ai" && type !== "AIMessageChunk")) return replies;
+  const reply = { id, role: "assistant", text, isOver: chunk_position === "last" };
+  return known ? replies.map((one) => (one === known ? reply : one)) : [...ongoing(replies), reply];
 }

@@ -1,5 +1,5 @@
 import { ChevronLeft, CircleAlert, Hourglass, MessageCircleQuestion } from "lucide-react";
-import { lazy, Suspense, useMemo, useState } from "react";
+import { lazy, Suspense, useEffect, useMemo, useState } from "react";
 import { Dialog } from "../parts/Dialog";
 import { Deadline, graphName, Metadata, Status, toneOf, When } from "../parts/Labels";
 import { QuestionCard } from "../parts/Question";
@@ -13,12 +13,15 @@ import { Timeline } from "../thread/Timeline";
 import type { Timeline as Thread } from "../types";
 import { count, duration, money, t } from "../words";
 
-const Graph = lazy(() => import("../thread/Graph"));
+const loadGraph = () => import("../thread/Graph");
+const Graph = lazy(loadGraph);
 const SHOWN_QUESTIONS = 3;
 
 export function ThreadView({ id }: { id: string }) {
   useTitle(id);
   const query = useTimeline(id);
+  // Its code arrives while the server reads the thread.
+  useEffect(() => void loadGraph(), []);
   return (
     <Loaded query={query}>
       {(thread) => <Workspace key={thread.epoch} thread={thread} error={query.error} />}
@@ -167,6 +170,16 @@ function Attention({ thread, rows }: { thread: Thread; rows: Row[] }) {
           <p>
             <strong>{failure ? t("{0} failed.", failure.node) : t("The last run failed.")}</strong>{" "}
             <code>{failure ? failure.error : thread.error}</code>
+          </p>
+        </div>
+      )}
+      {thread.status === "failed" && rows.length > 0 && !failure && !thread.error && (
+        <div className="notice bad">
+          <CircleAlert />
+          <p>
+            {t(
+              "The run failed between its nodes, as at a step limit. The program that ran it was given the error.",
+            )}
           </p>
         </div>
       )}

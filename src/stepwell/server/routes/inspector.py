@@ -1,6 +1,7 @@
 """What the inspector's page reads. These routes are the page's own, and no part of the protocol."""
 
 import json
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -112,8 +113,8 @@ def _unbegun(thread: tables.Thread) -> dict[str, Any]:
 
 async def _runs(service: Service, thread: str) -> dict[str, Any]:
     def read(sql: Sql) -> dict[str, Any]:
-        if active := tables.active(sql, thread):
-            return {"run": active[0].run_id}
+        if due := [run for run in tables.active(sql, thread) if run.start_at <= time.time()]:
+            return {"run": due[0].run_id}
         latest = "thread_id = ? AND status != 'scheduled' ORDER BY created_at DESC LIMIT 1"
         for run in tables.runs(sql, latest, thread):
             if run.error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import uuid
 from contextlib import suppress
 from typing import Annotated, Any
@@ -9,8 +10,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Response
 from pydantic import Field, Json
 
+from stepwell.engine.plan import Plan, Shape
 from stepwell.engine.questions import is_question_id
-from stepwell.graph.compiled import AnyGraph
 from stepwell.server import admission, following, page, tables
 from stepwell.server.bodies import Body, Id, Object, RunBody, Text
 from stepwell.server.errors import RefusedError
@@ -25,6 +26,8 @@ router = APIRouter(prefix=page.API, include_in_schema=False)
 
 _VERDICT_SECONDS = 1
 """So long an answer's run is waited for, to tell its sender if the node has refused it."""
+_FOR_PROGRAMMERS = re.compile(r" \[type=.*\]$|\n +For further information visit .*", re.MULTILINE)
+"""The parts of pydantic's errors that would not help whoever answered."""
 
 
 class OnThread(Body):
@@ -86,16 +89,17 @@ async def _run(
     return (await admission.admit(call.service, [request]))[0]
 
 
-def _fitting(graph: AnyGraph, values: Any, *, is_input: bool) -> Any:
+def _fitting(plan: Plan, shape: Shape, values: Any, replaces: bool = False) -> Any:
     try:
-        return typed(graph.plan, graph.plan.input if is_input else graph.plan.state, values)
+        return typed(plan, shape, values, replaces=replaces)
     except ValueError as error:
         raise RefusedError(422, str(error)) from None
 
 
 @router.post("/start")
 async def start(call: Call, body: Start) -> Response:
-    _fitting(call.service.view(body.graph).graph, body.input, is_input=True)
+    plan = call.service.view(body.graph).graph.plan
+    _fitting(plan, plan.input, body.input)
     thread = tables.Thread(body.thread or str(uuid.uuid4()), call.who.name, body.graph)
     is_used = await call.service.saver.athread(thread.thread_id) is not None
     if is_used or not await call.database.transact(lambda sql: tables.insert(sql, thread)):
@@ -108,7 +112,8 @@ async def start(call: Call, body: Start) -> Response:
 async def go_on(call: Call, look: Look, body: Continuation) -> Response:
     """With new input, from where the thread stopped, or again from a checkpoint."""
     graph = (await _adopted(call, look, body.thread)).graph_id
-    _fitting(call.service.view(graph).graph, body.input, is_input=True)
+    plan = call.service.view(graph).graph.plan
+    _fitting(plan, plan.input, body.input)
     given: Object = {"input": body.input, "checkpoint_id": body.checkpoint}
     await _run(call, body.thread, graph, body, multitask_strategy="reject", **given)
     return reply({})
@@ -126,7 +131,7 @@ async def answer(call: Call, look: Look, body: Answer) -> Response:
         end = await asyncio.wait_for(following.end_of(call.service, run), _VERDICT_SECONDS)
         asked = await look.thread(body.thread, lambda one: one.question(body.question))
         if end.name == "error" and asked["isOpen"]:
-            raise RefusedError(422, json.loads(end.data)["message"])
+            raise RefusedError(422, _FOR_PROGRAMMERS.sub("", json.loads(end.data)["message"]))
     return reply({})
 
 
@@ -134,12 +139,12 @@ async def answer(call: Call, look: Look, body: Answer) -> Response:
 async def edit(call: Call, look: Look, body: Edit) -> Response:
     """An edit of an earlier checkpoint begins a branch."""
     thread = await _adopted(call, look, body.thread)
-    graph = call.service.view(thread.graph_id).graph
-    value = _fitting(graph, {body.field: body.value}, is_input=False)[body.field]
-    field = graph.plan.fields.get(body.field)
+    plan = call.service.view(thread.graph_id).graph.plan
+    value = _fitting(plan, plan.state, {body.field: body.value}, body.replaces)[body.field]
+    field = plan.fields.get(body.field)
     if body.replaces and field is not None and field.reducer is not None:
         value = Overwrite(value)
-    update = value if graph.plan.state.is_root else {body.field: value}
+    update = value if plan.state.is_root else {body.field: value}
     at = {"checkpoint_id": body.checkpoint} if body.checkpoint else {}
     await states.edit(call, thread, at, [[StateUpdate(update, body.as_node)]])
     return reply({})
