@@ -27,7 +27,7 @@ def parse():
     add("--size", choices=SIZES, action="append", help="repeatable; by default all three")
     add("--only", action="append", metavar="PACKAGE", help="such as stepwell; repeatable")
     add("--repeat", type=int, default=1, help="samples, of which the median is shown")
-    add("--timeout", type=float, default=60, help="seconds for one sample")
+    add("--timeout", type=float, default=120, help="seconds for one sample")
     add("--clock", choices=["wall", "cpu"], default="wall", help="cpu suits a busy machine")
     add("--profile", action="store_true", help="print a profile of each timed part")
     add("--json", type=Path, default=RESULTS, help="where the raw samples go")

@@ -5,6 +5,7 @@ import platform
 import re
 import sqlite3
 import subprocess
+import textwrap
 from importlib.metadata import version
 from pathlib import Path
 
@@ -42,6 +43,7 @@ def sections(rows, samples, memory):
         groups += ["### Samples that did not finish", unfinished]
     return {
         "means": report.means(rows),
+        "plot": f"![LangGraph's time over Stepwell's, row by row](images/{PLOT.name})",
         "peers": report.other_peers(rows),
         "shortfalls": report.shortfalls(rows),
         "floors": report.floors(rows),
@@ -72,12 +74,14 @@ def machine():
         "PostgreSQL": release("postgres"),
         "Redis": release("redis-server"),
     } | {title: version(package) for title, package in PACKAGES.items()}
-    return (
+    return textwrap.fill(
         f"Measured on {len(os.sched_getaffinity(0))} cores "
         f"({model[1] if model else platform.machine()}) and "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GB under {platform.system()}, with\n"
+        f"{psutil.virtual_memory().total / 2**30:.0f} GB under {platform.system()}, with "
         + ", ".join(f"{title} {number}" for title, number in software.items())
-        + f".\nOther programs were using {psutil.cpu_percent(2):.0f}% of the cores at the start."
+        + f". Other programs were using {psutil.cpu_percent(2):.0f}% of the cores at the start.",
+        100,
+        break_on_hyphens=False,
     )
 
 

@@ -7,7 +7,6 @@ from contextlib import closing
 
 from benchmarks.sample import floor
 from benchmarks.workloads.observing import span_exporter
-from benchmarks.workloads.state import finding, merge, rank
 from benchmarks.workloads.stores import DIMS, calls, memory, vector
 
 ROW = b"x" * 200
@@ -80,16 +79,6 @@ def vectors_memory(run, n):
 
     pack, numbers = struct.Struct(f"{DIMS}d").pack, vector(1)
     assert len(calls(run, "put", 50, lambda i: pack(*numbers))) == 8 * DIMS
-
-
-@floor
-def copying_reducer(run, n):
-    """The program's own node and reducers"""
-    seen, best = {}, []
-    with run.timing(n, "step"):
-        for update in map(finding, range(n)):
-            seen, best = merge(seen, update["seen"]), rank(best, update["best"])
-    assert len(seen) == len(best) == n
 
 
 @floor

@@ -110,9 +110,9 @@ def copying_reducer(run, n):
     assert len(result["seen"]) == len(result["best"]) == n
 
 
-@workload(100, "steps", peers=WITH_DELTA)
+@workload(100, "steps", peers=WITH_DELTA, power=2)
 def growing_list(run, n):
-    """Each step adds a record to a list, through `operator.add`."""
+    """Each step adds a record to a list, through `operator.add`, which copies the list."""
 
     class Logged(Count):
         log: Annotated[list, reducing(run, operator.add)]
@@ -124,9 +124,9 @@ def growing_list(run, n):
     assert [entry["step"] for entry in result["log"]] == list(range(n))
 
 
-@workload(100, "steps")
+@workload(100, "steps", power=2)
 def growing_string(run, n):
-    """Each step adds 400 characters to a text."""
+    """Each step adds 400 characters to a text, which copies it."""
 
     class Draft(Count):
         draft: str

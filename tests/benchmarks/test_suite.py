@@ -57,10 +57,10 @@ def sample(workload, size, contender, count, seconds):
 
 
 SAMPLES = [
-    sample("growing_list", "usual", "langgraph", 100, 16),
-    sample("growing_list", "usual", "langgraph+delta", 100, 8),
-    *(sample("growing_list", "usual", "stepwell", 100, seconds) for seconds in (0.5, 1, 9)),
-    sample("growing_list", "large", "stepwell", 1000, 100),
+    sample("tool_agent", "usual", "langgraph", 100, 16),
+    sample("tool_agent", "usual", "langgraph+delta", 100, 8),
+    *(sample("tool_agent", "usual", "stepwell", 100, seconds) for seconds in (0.5, 1, 9)),
+    sample("tool_agent", "large", "stepwell", 1000, 100),
     sample("loop_plain", "usual", "langgraph", 300, 1),
     sample("loop_plain", "usual", "stepwell", 300, 2),
     sample("loop_plain", "large", "stepwell", 3000, 25),
@@ -83,6 +83,6 @@ def test_publishing_names_the_losses_and_keeps_the_prose():
     before = page.PAGE.read_text()
     after = page.filled(before, sections)
     assert "**A peer is faster:** `loop_plain`." in after
-    assert "**Time grows faster than the job:** `growing_list`." in after
+    assert "**Time grows faster than the job:** `tool_agent`." in after
     blank = dict.fromkeys(sections, "")
     assert page.filled(after, blank) == page.filled(before, blank)
