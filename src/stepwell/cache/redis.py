@@ -33,8 +33,11 @@ class RedisCache(BaseCache[bytes]):
         self._database = RedisDatabase(redis)
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, bytes]:
+        def read(client: Redis) -> Any:
+            return [client.get(names[0])] if len(names) == 1 else client.mget(names)
+
         names = [self._name(*key) for key in keys]
-        values = self._try(lambda client: client.mget(names)) if names else None
+        values = self._try(read) if names else None
         found = zip(keys, values or (), strict=False)
         return {key: value for key, value in found if value is not None}
 

@@ -170,6 +170,7 @@ def to_json(tree: Any) -> str:
     return msgspec.json.encode(tree).decode()
 
 
+@lru_cache(maxsize=1024)
 def labels(text: str) -> Namespace:
     return tuple(text.split(_END)[:-1])
 
