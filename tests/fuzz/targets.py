@@ -13,7 +13,7 @@ from xxhash import xxh32_intdigest
 
 from stepwell.checkpoint.backend import Append, Claim, Release, Row
 from stepwell.checkpoint.memory import InMemorySaver
-from stepwell.errors import CorruptRecordError, FormatVersionError
+from stepwell.errors import FormatVersionError, StorageError
 from stepwell.func import task
 from stepwell.graph import START, StateGraph, add_messages
 from stepwell.transfer.exporting import export_threads
@@ -88,7 +88,7 @@ def _read_all(saver, thread):
         lambda: graph.get_state(thread),
         lambda: list(graph.get_state_history(thread)),
     ):
-        with suppress(CorruptRecordError, FormatVersionError):
+        with suppress(StorageError):
             read()
 
 

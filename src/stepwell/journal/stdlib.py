@@ -9,11 +9,13 @@ from __future__ import annotations
 import base64
 import collections
 import importlib
+import os
 import re
 from collections.abc import Callable
 from datetime import datetime, time, timedelta, timezone
 from typing import Any, NamedTuple
 
+from stepwell.errors import StorageError
 from stepwell.journal.codec import THAWERS, Freezer, Refused, Thawer, Tree, freeze, thaw
 
 
@@ -100,6 +102,16 @@ def _split_zone(zone: Any) -> str:
     return str(zone.key)
 
 
+def _join_zone(cls: Any, key: str) -> Any:
+    try:
+        return cls(key)
+    except (KeyError, OSError) as error:
+        raise StorageError(
+            f"A stored value is in the time zone {key!r:.100}, which this machine does not know. "
+            "Install or upgrade the package tzdata."
+        ) from error
+
+
 def _join_pattern(_: Any, data: list[Any]) -> re.Pattern[Any]:
     try:
         return re.compile(data[0], data[1] & ~re.DEBUG)
@@ -118,7 +130,10 @@ def _split_array(array: Any) -> list[Any]:
 def _join_array(cls: Any, data: list[Any]) -> Any:
     import numpy
 
-    dtype = numpy.lib.format.descr_to_dtype(data[0])
+    try:
+        dtype = numpy.lib.format.descr_to_dtype(data[0])
+    except SyntaxError as error:
+        raise ValueError("not a dtype") from error
     if dtype.hasobject:
         raise ValueError("an array of object pointers")
     return numpy.ndarray(data[1], dtype, bytearray(base64.b64decode(data[2])))
@@ -162,7 +177,7 @@ FORMS: dict[str, Form] = {
         "datetime", "timedelta", lambda t: [t.days, t.seconds, t.microseconds], _spread
     ),
     "timezone": Form("datetime", "timezone", lambda zone: list(zone.__getinitargs__()), _spread),
-    "ZoneInfo": Form("zoneinfo", "ZoneInfo", _split_zone),
+    "ZoneInfo": Form("zoneinfo", "ZoneInfo", _split_zone, _join_zone),
     "TzInfo": Form("pydantic_core", "TzInfo", lambda z: z.utcoffset(None) / timedelta(seconds=1)),
     "Decimal": Form("decimal", "Decimal", str),
     "Fraction": Form(
@@ -211,7 +226,8 @@ def freezer(kind: type) -> Freezer | None:
 
 def thawer(tag: str) -> Thawer | None:
     form = FORMS.get(tag)
-    if form is None:
+    # Another system's paths cannot be made here, so they are kept as they are stored.
+    if form is None or tag == ("PosixPath" if os.name == "nt" else "WindowsPath"):
         return None
     try:
         cls, join = _class(form), form.join
