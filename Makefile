@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := benchmarks/.venv
 
-.PHONY: demo test check page check-page bench lock
+.PHONY: demo test check page check-page bench lock reference
 
 demo: .venv/installed
 	$(BIN)/python -m examples.loan_approval demo
@@ -15,6 +15,9 @@ check: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/installed
+	$(BIN)/python docs/reference.py
 
 page: ui/node_modules/.package-lock.json
 	npm --prefix ui run --silent format
