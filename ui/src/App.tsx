@@ -1,6 +1,7 @@
 import { ChartBar, Compass, Eye, Inbox, List, LogOut, Moon, Plus, Sun } from "lucide-react";
 import { lazy, Suspense, useState } from "react";
-import { hasKey, isStatus, setKey, useAbout } from "./api";
+import { setKey, useAbout } from "./api";
+import { hasKey, isStatus } from "./http";
 import { Boundary, Empty, Loading, Problem } from "./parts/States";
 import { address, useRoute } from "./route";
 import { switchTheme, useTheme } from "./theme";

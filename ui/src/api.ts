@@ -6,21 +6,9 @@ import {
   useQuery,
   type UseQueryOptions,
 } from "@tanstack/react-query";
+import { get, isStatus, keepKey, type Params } from "./http";
 import type { Forms } from "./types";
 
-export type Params = Record<string, string | number | null | undefined>;
-
-export class ApiError extends Error {
-  constructor(
-    /** 0 if the server did not answer. */
-    readonly status: number,
-    message: string,
-  ) {
-    super(message);
-  }
-}
-
-const KEY = "stepwell.key";
 export const LIST_INTERVAL = 2000;
 
 export const client: QueryClient = new QueryClient({
@@ -36,42 +24,10 @@ export const client: QueryClient = new QueryClient({
   }),
 });
 
-export const isStatus = (error: unknown, status: number) =>
-  error instanceof ApiError && error.status === status;
-
-export const hasKey = () => sessionStorage.getItem(KEY) !== null;
-
 /** The key lasts as long as the tab, and is never part of an address. */
 export function setKey(key: string | null) {
-  if (key === null) sessionStorage.removeItem(KEY);
-  else sessionStorage.setItem(KEY, key);
+  keepKey(key);
   client.resetQueries();
-}
-
-export function search(params: Params) {
-  const given = Object.entries(params).filter(([, value]) => value != null && value !== "");
-  return given.length ? `?${new URLSearchParams(given.map(([k, v]) => [k, String(v)]))}` : "";
-}
-
-export async function request(url: string, init: RequestInit = {}) {
-  const key = sessionStorage.getItem(KEY);
-  const headers = { ...init.headers, ...(key ? { Authorization: `Bearer ${key}` } : {}) };
-  const response = await fetch(url, { ...init, headers }).catch((error) => {
-    throw new ApiError(0, String(error));
-  });
-  if (response.ok) return response;
-  const problem = await response.json().catch(() => ({ message: response.statusText }));
-  throw new ApiError(response.status, problem.message);
-}
-
-export async function get<T>(route: string, params: Params = {}, signal?: AbortSignal): Promise<T> {
-  return (await request(`api/${route}${search(params)}`, { signal })).json();
-}
-
-export async function post<T>(route: string, body: object): Promise<T> {
-  const headers = { "Content-Type": "application/json" };
-  const init = { method: "POST", headers, body: JSON.stringify(body) };
-  return (await request(`api/${route}`, init)).json();
 }
 
 export function useApi<T>(

@@ -1,7 +1,7 @@
 // Every view has an address after the "#", so the page works wherever the server is mounted.
 
 import { useEffect, useMemo, useSyncExternalStore } from "react";
-import { search, type Params } from "./api";
+import { search, type Params } from "./http";
 
 function subscribe(notify: () => void) {
   addEventListener("hashchange", notify);

@@ -1,7 +1,5 @@
 """`stepwell inspect`."""
 
-import os
-
 from stepwell.cli.listening import AuthHook, Host, Port, authentication, listen, run, url_of
 from stepwell.cli.options import DEFAULT_DB, Db, WholeDb
 
@@ -17,12 +15,10 @@ def command(
 
     To answer questions and to start, edit or fork threads there, use `stepwell serve`.
     """
-    from stepwell.cli.stores import KEY_VARIABLE
-    from stepwell.inspector.stores import open_read_only
+    from stepwell.cli.stores import read_store
     from stepwell.server import create_viewer
 
-    check, given = authentication(auth, host), os.environ.get(KEY_VARIABLE, "")
-    keys = [None if key == "none" else key for key in given.replace(",", " ").split()]
-    with open_read_only(store or db, keys or None) as saver, listen(host, port) as listener:
+    check = authentication(auth, host)
+    with read_store(store or db) as saver, listen(host, port) as listener:
         greeting = f"The inspector, read-only, is at {url_of(host, listener)}/inspector/"
         run(create_viewer(saver, auth=check), listener, greeting)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from itertools import islice
+from functools import lru_cache
 from json import dumps
 from typing import Any
 
@@ -20,24 +20,34 @@ Lister = Callable[..., list[ThreadInfo]]
 
 _GROUPS = ("due", "waiting", "failed", "crashed", "cancelled", "timed out", "over budget")
 """A node may ask while its sibling stops the run, so any thread that is not over may hold one."""
-_THREADS, _MOST_READ = 50, 400
+_THREADS, _MOST_READ, _KEPT = 50, 400, 10_000
 _SUMMARY = 200
 
 
-def page(saver: BaseCheckpointSaver, threads: Lister, after: str) -> dict[str, Any]:
-    """Those with a deadline come first, earliest first; then the latest."""
-    found: list[dict[str, Any]] = []
-    for read, (cursor, thread) in enumerate(islice(_candidates(threads, after), _MOST_READ), 1):
-        is_listed = thread.due is not None and not cursor.startswith("due:")
-        if not is_listed and (attempt := _latest(saver, thread.thread_id)) is not None:
-            show = Shown(set(attempt.after.secret) - BOOKS)
-            found += [
-                {"thread": thread.thread_id, "graph": thread.graph, **brief(node, question, show)}
-                for node, question in attempt.open_questions
-            ]
-        if len(found) >= _THREADS or read == _MOST_READ:
-            return {"questions": found, "next": cursor}
-    return {"questions": found, "next": None}
+class Inbox:
+    """Every open page asks for it again and again, so a thread at rest is read only once."""
+
+    def __init__(self, saver: BaseCheckpointSaver) -> None:
+        self._saver = saver
+        self._at_rest = lru_cache(_KEPT)(lambda thread_id, updated_at: self._read(thread_id))
+
+    def page(self, threads: Lister, after: str) -> dict[str, Any]:
+        """Those with a deadline come first, earliest first; then the latest."""
+        found: list[dict[str, Any]] = []
+        for count, (cursor, thread) in enumerate(_candidates(threads, after), 1):
+            if thread.due is None or cursor.startswith("due:"):
+                name, is_held = thread.thread_id, thread.status in ("running", "crashed")
+                asked = self._read(name) if is_held else self._at_rest(name, thread.updated_at)
+                found += [{"thread": name, "graph": thread.graph, **one} for one in asked]
+            if len(found) >= _THREADS or count == _MOST_READ:
+                return {"questions": found, "next": cursor}
+        return {"questions": found, "next": None}
+
+    def _read(self, thread_id: str) -> list[dict[str, Any]]:
+        if (attempt := _latest(self._saver, thread_id)) is None:
+            return []
+        show = Shown(set(attempt.after.secret) - BOOKS)
+        return [brief(node, question, show) for node, question in attempt.open_questions]
 
 
 def brief(node: str, question: Question, show: Shown) -> dict[str, Any]:

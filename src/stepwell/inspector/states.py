@@ -10,7 +10,7 @@ from stepwell.errors import CorruptRecordError
 from stepwell.inspector.trail import Step
 from stepwell.journal.changes import Change, apply
 from stepwell.journal.codec import Tree
-from stepwell.journal.records import Checkpoint
+from stepwell.journal.records import Checkpoint, seq_of
 
 _KEPT = 8
 
@@ -26,12 +26,25 @@ class States:
         self._lock = threading.Lock()
         self._kept: dict[int, State] = {}
 
+    def prepare(self, read: dict[int, Checkpoint]) -> None:
+        """Fold the parent of the last of these, which saves reading them again for its state."""
+        seq = first = seq_of(read[max(read)].parent) if read else 0
+        line: list[Checkpoint] = []
+        while record := read.get(seq):
+            line.append(record)
+            if record.base == seq:
+                changes = [change for one in reversed(line) for change in one.changes]
+                with self._lock:
+                    self._keep(first, State(line[0], _changed({}, changes)))
+                return
+            seq = parent if (parent := seq_of(record.parent)) < seq else 0
+
     def at(self, step: Step, parent: Step | None) -> State:
         with self._lock:
-            return self._kept.get(step.seq) or self._keep(step, self._derived(step, parent))
+            return self._kept.get(step.seq) or self._keep(step.seq, self._derived(step, parent))
 
-    def _keep(self, step: Step, state: State) -> State:
-        self._kept[step.seq] = state
+    def _keep(self, seq: int, state: State) -> State:
+        self._kept[seq] = state
         if len(self._kept) > _KEPT:
             del self._kept[next(iter(self._kept))]
         return state
@@ -44,7 +57,7 @@ class States:
             return self._folded(step)
         if any(change[0] == "copy" for change in record.changes):
             return self._folded(step)
-        before = self._kept.get(parent.seq) or self._keep(parent, self._folded(parent))
+        before = self._kept.get(parent.seq) or self._keep(parent.seq, self._folded(parent))
         return State(record, _changed(before.tree, record.changes))
 
     def _folded(self, step: Step) -> State:

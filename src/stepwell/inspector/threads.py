@@ -19,6 +19,7 @@ from stepwell.inspector.attempt import Failure
 from stepwell.inspector.outline import Value
 from stepwell.inspector.states import State, States
 from stepwell.inspector.trail import Answer, Step, Trail
+from stepwell.journal.codec import bulk
 from stepwell.journal.records import BOOKS, EDITS, MASK
 
 _KEPT = 16
@@ -44,6 +45,11 @@ class Thread:
     def __init__(self, saver: BaseCheckpointSaver, row: ThreadRow) -> None:
         self.saver, self.row = saver, row
         self.trail, self._states = Trail(saver, row.thread_id), States(saver, row.thread_id)
+
+    def advance(self, row: ThreadRow) -> None:
+        with self.trail.lock, bulk():
+            self._states.prepare(self.trail.advance(row))
+            self.row = row
 
     def timeline(self, after: int) -> dict[str, Any]:
         """The steps after the record `after`, and all else that changes as the thread runs."""
@@ -166,7 +172,5 @@ class Threads:
             self._kept.move_to_end(key)
             if len(self._kept) > _KEPT:
                 self._kept.popitem(last=False)
-        with thread.trail.lock:
-            thread.trail.advance(row)
-            thread.row = row
+        thread.advance(row)
         return thread

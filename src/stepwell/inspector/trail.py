@@ -130,13 +130,17 @@ class Trail:
         current = (_unfinished(ns, work) for ns, work in self._work.items() if work.tasks)
         return [*self._abandoned, *current]
 
-    def advance(self, thread: ThreadRow) -> None:
+    def advance(self, thread: ThreadRow) -> dict[int, Checkpoint]:
+        """Return the new top-level checkpoints."""
+        new: dict[int, Checkpoint] = {}
         names, has_new_secret = set(self.show.names), False
         with bulk():
             for seq, ns, record in self._read(thread.seq):
                 if isinstance(record, Checkpoint):
                     names.update(record.secret)
                     self._checkpoint(seq, ns, record)
+                    if not ns:
+                        new[seq] = record
                 elif (work := self._work.get(ns)) is not None:
                     self._note(ns, work, record)
                 if names and not has_new_secret:
@@ -144,6 +148,7 @@ class Trail:
         if has_new_secret or names - BOOKS - self.show.names:
             self.show = Shown.of(self.saver, self.thread_id)
         self.seq = max(self.seq, thread.seq)
+        return new
 
     def _read(self, upto: int) -> list[tuple[int, str, Record]]:
         found: list[tuple[int, str, Record]] = []

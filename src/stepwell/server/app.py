@@ -16,6 +16,7 @@ from stepwell.checkpoint import open_saver
 from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.errors import ConcurrencyError
 from stepwell.graph.compiled import AnyGraph
+from stepwell.inspector.inbox import Inbox
 from stepwell.inspector.threads import Threads
 from stepwell.server import page
 from stepwell.server.auth import Auth
@@ -104,7 +105,8 @@ def _app(
             ConcurrencyError: _conflict,
         },
     )
-    app.state.saver, app.state.service, app.state.threads = saver, service, Threads(saver)
+    app.state.saver, app.state.service = saver, service
+    app.state.threads, app.state.inbox = Threads(saver), Inbox(saver)
     for router in (*routers, inspector.router):
         app.include_router(router)
     page.add_to(app)

@@ -15,7 +15,7 @@ from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.checkpoint.rows import EncryptionKeyError
 from stepwell.errors import CorruptRecordError, FormatVersionError
 from stepwell.graph.shape import keyed_shape
-from stepwell.inspector.inbox import Lister
+from stepwell.inspector.inbox import Inbox, Lister
 from stepwell.inspector.threads import NotFoundError, Thread, Threads
 from stepwell.server import tables
 from stepwell.server.auth import Identity
@@ -35,6 +35,7 @@ class Looker:
         self.saver: BaseCheckpointSaver = state.saver
         self.service: Service | None = state.service
         self.who: Identity = request.scope["stepwell.identity"]
+        self.inbox: Inbox = state.inbox
         self._threads: Threads = state.threads
         if self.service is None and not self.who.sees_all:
             raise RefusedError(403, "This shows a whole store, so it needs a key that sees all.")

@@ -1,6 +1,7 @@
 import { ChevronLeft, ChevronRight, Equal } from "lucide-react";
 import { useState } from "react";
-import { get, useApi } from "../api";
+import { useApi } from "../api";
+import { get } from "../http";
 import type { Outline, Path } from "../types";
 import { t } from "../words";
 import { Empty, Loaded } from "./States";

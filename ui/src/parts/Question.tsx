@@ -1,6 +1,7 @@
 import { CircleCheck, Info, TimerOff, UserCheck } from "lucide-react";
 import { useState } from "react";
-import { isStatus, LIST_INTERVAL, post, useAction, useApi } from "../api";
+import { LIST_INTERVAL, useAction, useApi } from "../api";
+import { isStatus, post } from "../http";
 import type { Answered, Outline, Question } from "../types";
 import { moment, t } from "../words";
 import { Form } from "./Form";

@@ -1,6 +1,6 @@
 import { CircleAlert, LoaderCircle, SearchX, Unplug, type LucideIcon } from "lucide-react";
 import { Component, type ReactNode } from "react";
-import { isStatus } from "../api";
+import { isStatus } from "../http";
 import { t } from "../words";
 
 export function Empty(props: { icon: LucideIcon; title: string; children?: ReactNode }) {

@@ -1,6 +1,7 @@
 import { Ban, GitBranch, MessageSquarePlus, Pencil, Play, RotateCcw, Square } from "lucide-react";
 import { useState } from "react";
-import { post, useAction } from "../api";
+import { useAction } from "../api";
+import { post } from "../http";
 import { Dialog } from "../parts/Dialog";
 import { Buttons, ContextField } from "../parts/Json";
 import { Alert } from "../parts/States";

@@ -1,7 +1,8 @@
 import { keepPreviousData } from "@tanstack/react-query";
 import { CircleAlert, Lightbulb, UserCheck } from "lucide-react";
 import type { ReactNode } from "react";
-import { get, useApi } from "../api";
+import { useApi } from "../api";
+import { get } from "../http";
 import { Changes } from "../parts/Changes";
 import { answeredBy } from "../parts/Question";
 import { Loaded } from "../parts/States";

@@ -1,5 +1,6 @@
 import { useEffect, useState } from "react";
-import { post, useAction, useApi, useForms } from "../api";
+import { useAction, useApi, useForms } from "../api";
+import { post } from "../http";
 import { Dialog } from "../parts/Dialog";
 import { Buttons, ContextField, JsonField } from "../parts/Json";
 import { Alert, Loaded } from "../parts/States";

@@ -1,5 +1,6 @@
 import { useMemo, useState } from "react";
-import { post, useAction, useForms } from "../api";
+import { useAction, useForms } from "../api";
+import { post } from "../http";
 import { Dialog } from "../parts/Dialog";
 import { Form } from "../parts/Form";
 import { ContextField } from "../parts/Json";

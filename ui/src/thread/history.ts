@@ -11,10 +11,12 @@ export type Segment = { steps: Step[]; forks: Segment[] };
 
 /** The nodes that lead to a subgraph. A number in a namespace tells one call from another. */
 export const pathOf = (ns = "") =>
-  ns
-    .split("|")
-    .map((part) => part.split(":")[0])
-    .filter((name) => !/^[\d.]*$/.test(name));
+  !ns
+    ? []
+    : ns
+        .split("|")
+        .map((part) => part.split(":")[0])
+        .filter((name) => !/^[\d.]*$/.test(name));
 
 export const isUndo = (node: string) => node.startsWith("undo ");
 

@@ -1,7 +1,8 @@
 import { useQuery } from "@tanstack/react-query";
 import { createParser } from "eventsource-parser";
 import { useEffect, useState } from "react";
-import { client, get, request } from "../api";
+import { client } from "../api";
+import { get, request } from "../http";
 import type { Message, Timeline } from "../types";
 
 const [BUSY_INTERVAL, IDLE_INTERVAL] = [400, 1500];

@@ -1,5 +1,6 @@
 import { KeyRound } from "lucide-react";
-import { hasKey, isStatus, setKey } from "../api";
+import { setKey } from "../api";
+import { hasKey, isStatus } from "../http";
 import { Alert, Empty } from "../parts/States";
 import { useTitle } from "../route";
 import { t } from "../words";

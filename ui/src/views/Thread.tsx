@@ -1,5 +1,6 @@
+import { useQuery } from "@tanstack/react-query";
 import { ChevronLeft, CircleAlert, Hourglass, MessageCircleQuestion } from "lucide-react";
-import { lazy, Suspense, useEffect, useMemo, useState } from "react";
+import { useMemo, useState } from "react";
 import { Dialog } from "../parts/Dialog";
 import { Deadline, graphName, Metadata, Status, toneOf, When } from "../parts/Labels";
 import { QuestionCard } from "../parts/Question";
@@ -13,18 +14,24 @@ import { Timeline } from "../thread/Timeline";
 import type { Timeline as Thread } from "../types";
 import { count, duration, money, t } from "../words";
 
-const loadGraph = () => import("../thread/Graph");
-const Graph = lazy(loadGraph);
+const loadGraph = () => import("../thread/Graph").then((module) => module.default);
 const SHOWN_QUESTIONS = 3;
 
 export function ThreadView({ id }: { id: string }) {
   useTitle(id);
   const query = useTimeline(id);
-  // Its code arrives while the server reads the thread.
-  useEffect(() => void loadGraph(), []);
+  // React's `lazy` would hold a fallback in view for 300 ms.
+  const Graph = useQuery({
+    queryKey: ["code"],
+    queryFn: loadGraph,
+    staleTime: Infinity,
+    gcTime: Infinity,
+  }).data;
   return (
     <Loaded query={query}>
-      {(thread) => <Workspace key={thread.epoch} thread={thread} error={query.error} />}
+      {(thread) => (
+        <Workspace key={thread.epoch} thread={thread} error={query.error} Graph={Graph} />
+      )}
     </Loaded>
   );
 }
@@ -32,7 +39,9 @@ export function ThreadView({ id }: { id: string }) {
 export const useHistory = (thread: Thread) =>
   useMemo(() => new History(thread), [thread.steps, thread.unfinished]);
 
-function Workspace({ thread, error }: { thread: Thread; error: Error | null }) {
+type Props = { thread: Thread; error: Error | null; Graph?: Awaited<ReturnType<typeof loadGraph>> };
+
+function Workspace({ thread, error, Graph }: Props) {
   const { at, branch } = useRoute().params;
   const history = useHistory(thread);
   const tip = useMemo(() => history.tipFrom(parseInt(branch ?? at ?? "0")), [history, branch, at]);
@@ -93,9 +102,7 @@ function Workspace({ thread, error }: { thread: Thread; error: Error | null }) {
           </section>
           <section className="pane canvas">
             <Boundary>
-              <Suspense fallback={<Loading />}>
-                <Graph {...shared} thread={thread.id} history={history} />
-              </Suspense>
+              {Graph ? <Graph {...shared} thread={thread.id} history={history} /> : <Loading />}
             </Boundary>
           </section>
           <section className="pane">

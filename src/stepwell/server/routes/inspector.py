@@ -71,7 +71,7 @@ def _meanings(text: str) -> list[Any]:
 
 @router.get("/inbox")
 async def questions(look: Look, after: Text = "") -> Response:
-    return reply(await look.threads(lambda find: inbox.page(look.saver, find, after)))
+    return reply(await look.threads(lambda find: look.inbox.page(find, after)))
 
 
 @router.get("/nodes")
