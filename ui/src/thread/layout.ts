@@ -65,22 +65,25 @@ export function arrange(shape: Shape, path: string[] = []): Drawing {
     const corner = { x: x - width / 2, y: y - height / 2 };
     boxes.push({ id: idOf(path, name), name, added, kind, width, height, ...corner });
     if (!drawing) continue;
-    const moved = <T extends Point>(point: T) => ({
-      ...point,
-      x: point.x + x - drawing.width / 2,
-      y: point.y + corner.y + TITLE + PADDING - 8,
-    });
-    boxes.push(...drawing.boxes.map(moved));
-    lines.push(
-      ...drawing.lines.map((one) => ({
-        ...one,
-        points: one.points.map(moved),
-        at: one.at && moved(one.at),
-      })),
-    );
+    const placed = shifted(drawing, x - drawing.width / 2, corner.y + TITLE + PADDING - 8);
+    boxes.push(...placed.boxes);
+    lines.push(...placed.lines);
   }
+  // The library's own bounds leave out edges that pass beside the nodes.
   const { width = 0, height = 0 } = graph.graph();
-  return { boxes, lines, width: Math.max(width, 0), height: Math.max(height, 0) };
+  const xs = lines.flatMap((line) => line.points.map((point) => point.x));
+  const [left, right] = [Math.min(0, ...xs), Math.max(width, 0, ...xs)];
+  return shifted({ boxes, lines, width: right - left, height: Math.max(height, 0) }, -left, 0);
+}
+
+function shifted(drawing: Drawing, x: number, y: number): Drawing {
+  const moved = <T extends Point>(point: T) => ({ ...point, x: point.x + x, y: point.y + y });
+  const lines = drawing.lines.map((one) => ({
+    ...one,
+    points: one.points.map(moved),
+    at: one.at && moved(one.at),
+  }));
+  return { ...drawing, boxes: drawing.boxes.map(moved), lines };
 }
 
 /** A smooth line that begins and ends at the outer points, and bends towards the others. */
