@@ -123,6 +123,16 @@ def test_a_waiting_thread_can_be_cancelled(call, reopen, undo):
     assert (len(undone), app.get_status("t")) == (2 * undo, "cancelled")
 
 
+def test_cancelling_a_thread_that_does_not_exist_names_it(call, reopen):
+    app = wired(">a", a=asks("a")).compile(reopen())
+    with pytest.raises(InvalidUpdateError):
+        app.invoke({"no_such_field": 1}, "refused")
+    for thread in ("typo", "refused"):
+        with pytest.raises(ValueError, match=f"no thread '{thread}' to cancel"):
+            call(app, "cancel", thread)
+        assert app.get_status(thread) is None
+
+
 @pytest.mark.parametrize("has_saver", [False, True])
 def test_each_visit_is_undone_with_what_it_wrote(reopen, has_saver):
     refunded = []

@@ -274,12 +274,22 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
 
     def cancel(self, config: Config, *, undo: bool = True, **options: Unpack[RunOptions]) -> Any:
         """End a thread that is waiting or stopped: close its questions, and undo its work."""
-        return self.invoke(None, config, **launch.cancelling(self, undo, options))
+        return self.invoke(None, config, **self._cancelling(config, undo, options))
 
     async def acancel(
         self, config: Config, *, undo: bool = True, **options: Unpack[RunOptions]
     ) -> Any:
-        return await self.ainvoke(None, config, **launch.cancelling(self, undo, options))
+        cancelling = await effects.Io(partial(self._cancelling, config, undo, options)).arun()
+        return await self.ainvoke(None, config, **cancelling)
+
+    def _cancelling(self, config: Config, undo: bool, options: RunOptions) -> Any:
+        cancelling = launch.cancelling(self, undo, options)
+        if self.get_status(config) is None:
+            raise ValueError(
+                f"There is no thread {threads.thread_id(self, config)!r} to cancel. Check the "
+                "thread id, and that this is the saver that it ran with."
+            )
+        return cancelling
 
     def get_status(self, config: Config) -> str | None:
         """One of `stepwell.checkpoint.listing.STATUSES`, or None if there is no such thread."""
