@@ -22,6 +22,7 @@ from stepwell.controls.secrets import Mask
 from stepwell.effects import Machine
 from stepwell.engine.control import engage
 from stepwell.engine.edit import edit as edit_thread
+from stepwell.engine.fan import DRIVERS_LOOP
 from stepwell.engine.lifecycle import execute
 from stepwell.engine.outcome import suggest
 from stepwell.engine.plan import ROOT, Node, Plan
@@ -64,15 +65,13 @@ def backtest(
     Routers run. Of the nodes, only those in `nodes` and `live` do: the others give their recorded
     results, and the replay stops at one that has none.
     """
-    return effects.run(_every(graph, threads, options, None))
+    return effects.run(_every(graph, threads, options))
 
 
 async def abacktest(
     graph: AnyGraph, threads: Iterable[object] | None = None, **options: Unpack[BacktestOptions]
 ) -> list[Backtest]:
-    import asyncio
-
-    return await effects.arun(_every(graph, threads, options, asyncio.get_running_loop()))
+    return await effects.arun(_every(graph, threads, options))
 
 
 def load_export(path: str | os.PathLike[str]) -> InMemorySaver:
@@ -86,10 +85,10 @@ def load_export(path: str | os.PathLike[str]) -> InMemorySaver:
 
 
 def _every(
-    graph: AnyGraph, threads: Iterable[object] | None, options: BacktestOptions, loop: Any
+    graph: AnyGraph, threads: Iterable[object] | None, options: BacktestOptions
 ) -> Machine[list[Backtest]]:
     saver, changes = options.get("saver") or saver_of(graph), _changes(graph.plan, options)
-    results = []
+    results, loop = [], (yield DRIVERS_LOOP)
     for row in (yield saver.io(partial(_rows, saver, graph.name, threads))):
         results.append(result := Backtest(row.thread_id))
         try:

@@ -23,7 +23,7 @@ from stepwell.engine.call import Call
 from stepwell.engine.plan import Action
 from stepwell.engine.scope import Scope
 from stepwell.graph.actions import to_action
-from stepwell.prebuilt.tool_node import field_of
+from stepwell.prebuilt.reading import field_of
 
 MODEL_INPUT = "llm_input_messages"
 OUT_OF_STEPS = "Sorry, need more steps to process this request."

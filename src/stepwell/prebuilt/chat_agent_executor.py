@@ -22,7 +22,8 @@ from stepwell.graph.compiled import CompiledStateGraph
 from stepwell.graph.message import add_messages
 from stepwell.managed import RemainingSteps
 from stepwell.prebuilt.agent_model import MODEL_INPUT, AgentModel
-from stepwell.prebuilt.tool_node import SENT_CALL, ToolNode, field_of, latest_ai_message
+from stepwell.prebuilt.reading import field_of, latest_ai_message
+from stepwell.prebuilt.tool_node import SENT_CALL, ToolNode
 from stepwell.types import Checkpointer, Send
 
 if typing.TYPE_CHECKING:

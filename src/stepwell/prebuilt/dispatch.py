@@ -13,12 +13,11 @@ from langchain_core.runnables import run_in_executor
 
 from stepwell.effects import Effect, Machine
 from stepwell.engine import calls
-from stepwell.engine.fan import Fan, see_through
+from stepwell.engine.fan import DRIVERS_LOOP, Fan, see_through
 from stepwell.engine.plan import Action
 from stepwell.engine.scope import Scope
 
 Job = tuple[Action, ToolCall]
-Loop = asyncio.AbstractEventLoop | None
 
 
 def as_node(scope: Scope, jobs: Sequence[Job]) -> Machine[list[Any]]:
@@ -26,7 +25,7 @@ def as_node(scope: Scope, jobs: Sequence[Job]) -> Machine[list[Any]]:
     return calls.each(scope, keyed, is_all=True)
 
 
-def within_node(scope: Scope, jobs: Sequence[Job], loop: Loop) -> Machine[list[Any]]:
+def within_node(scope: Scope, jobs: Sequence[Job]) -> Machine[list[Any]]:
     """A node that runs again may make other calls, as when it asks a model for them.
 
     So questions go by a call's place, while a recorded result stands only for the very same call.
@@ -57,11 +56,11 @@ def _marking(action: Action, mark: str) -> Action:
     return Action(action.name, sync, coroutine if action.coroutine else None)
 
 
-def standalone(jobs: Sequence[Job], limit: int | None, loop: Loop) -> Machine[list[Any]]:
+def standalone(jobs: Sequence[Job], limit: int | None) -> Machine[list[Any]]:
     def one(action: Action, call: ToolCall, context: Context) -> Machine[Any]:
         return (yield _Unscoped(action, call, context))
 
-    return _together([one(*job, copy_context()) for job in jobs], limit, loop)
+    return _together([one(*job, copy_context()) for job in jobs], limit)
 
 
 class _Unscoped(Effect):
@@ -78,7 +77,7 @@ class _Unscoped(Effect):
         return await asyncio.create_task(self.action.coroutine(self.call), context=self.context)
 
 
-def _together(machines: list[Machine[Any]], limit: int | None, loop: Loop) -> Machine[list[Any]]:
+def _together(machines: list[Machine[Any]], limit: int | None) -> Machine[list[Any]]:
     results: list[Any] = [None] * len(machines)
     errors: dict[int, BaseException] = {}
 
@@ -96,7 +95,7 @@ def _together(machines: list[Machine[Any]], limit: int | None, loop: Loop) -> Ma
         for slot in range(len(machines)):
             yield from settle(slot)
     else:
-        fan = Fan(limit, loop)
+        fan = Fan(limit, (yield DRIVERS_LOOP))
         fan.add(map(settle, range(len(machines))))
         yield from see_through(fan)
     calls.raise_first([errors[slot] for slot in sorted(errors)])

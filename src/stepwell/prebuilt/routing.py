@@ -19,7 +19,7 @@ from stepwell.controls import GraphEdit, edit_graph, explain
 from stepwell.effects import Effect, Machine
 from stepwell.func import task
 from stepwell.prebuilt.asking import Ask, Config, Procedure, at_least_one, fitted, structured
-from stepwell.prebuilt.tool_node import field_of
+from stepwell.prebuilt.reading import field_of
 
 Choices: TypeAlias = Collection[Any] | Mapping[Any, str]
 """Statuses, as texts or enum members; in a mapping, each with when to choose it."""

@@ -13,8 +13,8 @@ from stepwell.controls import explain
 from stepwell.effects import Machine
 from stepwell.graph import MessagesState, StateGraph
 from stepwell.prebuilt.asking import Config, Procedure, at_least_one
+from stepwell.prebuilt.reading import field_of
 from stepwell.prebuilt.routing import Chooser
-from stepwell.prebuilt.tool_node import field_of
 from stepwell.types import Command
 
 _SUPERVISOR, _FINISH, _TRANSFER = "supervisor", "finish", "transfer_to_"

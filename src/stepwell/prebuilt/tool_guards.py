@@ -9,8 +9,9 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel, ConfigDict, StrictBool, ValidationError, model_validator
 
 from stepwell.prebuilt.asking import faults_of
+from stepwell.prebuilt.reading import field_of
 from stepwell.prebuilt.tool_errors import error_message
-from stepwell.prebuilt.tool_node import ToolCallRequest, ToolNode, field_of
+from stepwell.prebuilt.tool_node import ToolCallRequest, ToolNode
 from stepwell.types import interrupt
 
 _MOST_MALFORMED = 3

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as make_tool
@@ -25,6 +24,7 @@ from stepwell.journal.structure import clone
 from stepwell.prebuilt import dispatch, tool_errors, tool_results
 from stepwell.prebuilt.injection import InjectedState, InjectedStore, Injection, ToolRuntime
 from stepwell.prebuilt.invoking import Invoke, Invoker, ToolConfig, is_async
+from stepwell.prebuilt.reading import latest_ai_message, messages_of
 from stepwell.prebuilt.tool_errors import (
     INVALID_TOOL_NAME_ERROR_TEMPLATE,
     TOOL_CALL_ERROR_TEMPLATE,
@@ -122,13 +122,12 @@ class ToolNode(Runnable[Any, Any]):
         return self._tools_by_name
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        return effects.run(self._called(input, config, options.get("runtime"), None))
+        return effects.run(self._called(input, config, options.get("runtime"), False))
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Any:
-        loop = asyncio.get_running_loop()
-        return await effects.arun(self._called(input, config, options.get("runtime"), loop))
+        return await effects.arun(self._called(input, config, options.get("runtime"), True))
 
     def as_action(self, name: str) -> Action:
         def machine(scope: Scope, given: Any) -> Machine[Any]:
@@ -147,18 +146,18 @@ class ToolNode(Runnable[Any, Any]):
         return bool(self._wrap or self._awrap) or any(i.state or i.runtimes for i in injections)
 
     def _called(
-        self, given: Any, config: RunnableConfig | None, runtime: Any, loop: dispatch.Loop
+        self, given: Any, config: RunnableConfig | None, runtime: Any, is_awaited: bool
     ) -> Machine[Any]:
         current, config = CURRENT.get(), ensure_config(config)
         scope = current if isinstance(current, Scope) else None
         # LangGraph's place for the runtime, where programs put one to try a node by itself.
         runtime = runtime or config["configurable"].get("__pregel_runtime")
         batch = _Batch(self, given, scope, config, runtime)
-        jobs = batch.jobs(loop is not None)
+        jobs = batch.jobs(is_awaited)
         if scope is None:
-            results = yield from dispatch.standalone(jobs, config.get("max_concurrency"), loop)
+            results = yield from dispatch.standalone(jobs, config.get("max_concurrency"))
         else:
-            results = yield from dispatch.within_node(scope, jobs, loop)
+            results = yield from dispatch.within_node(scope, jobs)
         return tool_results.combined(results, batch.key)
 
     def _prepare(self, tool: BaseTool) -> tuple[Invoker, Injection]:
@@ -287,22 +286,6 @@ class _Batch:
             return tool_results.checked(returned, call, self.key)
         except Exception as error:
             return tool_errors.answer(node._handle_tool_errors, error, call)
-
-
-def field_of(state: Any, name: str) -> Any:
-    return state.get(name) if isinstance(state, dict) else getattr(state, name, None)
-
-
-def messages_of(state: Any, key: str, complaint: str) -> Sequence[Any]:
-    messages = state if isinstance(state, list) else field_of(state, key)
-    if not messages:
-        kind = IndexError if isinstance(state, list) else ValueError
-        raise kind(f"{complaint}: expected a list of messages, or one under {key!r}.")
-    return messages
-
-
-def latest_ai_message(messages: Sequence[Any]) -> AIMessage | None:
-    return next((one for one in reversed(messages) if isinstance(one, AIMessage)), None)
 
 
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
