@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from stepwell.engine import calls
 from stepwell.engine.plan import Action, Field, Node, Plan, Shape
 from stepwell.engine.policies import cache_namespace
 from stepwell.graph import actions
+from stepwell.graph.builder import Retries, Timeout
 from stepwell.graph.compiled import CompiledStateGraph
 from stepwell.graph.compiler import retries
 from stepwell.graph.mistakes import sync_timeout
-from stepwell.types import CachePolicy, Checkpointer, RetryPolicy, TimeoutPolicy
+from stepwell.types import CachePolicy, Checkpointer, TimeoutPolicy
 
 if TYPE_CHECKING:
     from stepwell.cache.base import BaseCache
@@ -27,9 +27,6 @@ __all__ = ["entrypoint", "task"]
 P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S")
-
-Retries = RetryPolicy | Sequence[RetryPolicy] | None
-Timeout = float | timedelta | TimeoutPolicy | None
 
 
 def _node(

@@ -24,6 +24,7 @@ from stepwell.engine.policies import cache_namespace
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
 from stepwell.engine.settings import merge_configs
+from stepwell.engine.sink import Sink
 from stepwell.graph import launch, threads
 from stepwell.runtime import RunControl
 from stepwell.types import (
@@ -175,9 +176,7 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         **options: Unpack[RunOptions],
     ) -> Iterator[Any]:
         """Run, and yield chunks of each `stream_mode`. Closing the iterator cancels the run."""
-        sink = launch.open_sink(self, options)
-        run = launch.prepare(self, input, config, options, [sink])
-        run.wants_output = False
+        sink, run = self._streamed(input, config, options)
         return sink.read(run, execute(run, input))
 
     def astream(
@@ -186,14 +185,18 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         config: Config | None = None,
         **options: Unpack[RunOptions],
     ) -> AsyncIterator[Any]:
-        sink = launch.open_sink(self, options)
-        run = launch.prepare(self, input, config, options, [sink])
-        run.wants_output = False
+        sink, run = self._streamed(input, config, options)
         chunks = sink.aread(run, execute(run, input))
         if run.settings.saver is not None and run.parent is None:
             # After a `break`, asyncio closes the iterator a little later. The next run must wait.
             weakref.finalize(chunks, _mark_closing, weakref.ref(run)).atexit = False
         return chunks
+
+    def _streamed(self, input: Any, config: Config | None, options: RunOptions) -> tuple[Sink, Run]:
+        sink = launch.open_sink(self, options)
+        run = launch.prepare(self, input, config, options, [sink])
+        run.wants_output = False
+        return sink, run
 
     def as_action(self, name: str) -> Action:
         def machine(scope: Scope, given: Any) -> Machine[Any]:

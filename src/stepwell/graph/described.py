@@ -13,10 +13,8 @@ from pydantic_core import to_jsonable_python
 
 from stepwell.engine.adapters import adapter, portable
 from stepwell.engine.plan import Plan, Shape
-from stepwell.graph.schema import is_schema
+from stepwell.graph.schema import is_schema, unwrapped
 from stepwell.journal.structure import is_model, is_record
-
-_WRAPPERS = ("Annotated", "Required", "NotRequired", "ReadOnly")
 
 
 def declared(plan: Plan, shape: Shape) -> Any:
@@ -39,7 +37,7 @@ def model(name: str, hint: Any) -> type[BaseModel]:
         return hint
     namespace = {
         "__module__": __name__,
-        "__annotations__": {"root": portable(hint, ())},
+        "__annotations__": {"root": portable(hint)},
         "model_config": ConfigDict(arbitrary_types_allowed=True),
     }
     return type(name, (RootModel,), namespace)
@@ -52,16 +50,9 @@ def partial_model(name: str, hint: Any, names: tuple[str, ...]) -> type[BaseMode
         hints = {key: field.annotation for key, field in cls.model_fields.items()}
     else:
         hints = typing.get_type_hints(cls, include_extras=True)
-    fields: dict[str, Any] = {key: (portable(_bare(hints[key]), ()), None) for key in names}
+    fields: dict[str, Any] = {key: (portable(unwrapped(hints[key])[0]), None) for key in names}
     config = ConfigDict(arbitrary_types_allowed=True, protected_namespaces=())
     return create_model(name, __config__=config, **fields)
-
-
-def _bare(hint: Any) -> Any:
-    """Without its reducer and `NotRequired`, but with the metadata of the types inside it."""
-    while getattr(typing.get_origin(hint), "__name__", "") in _WRAPPERS:
-        hint = typing.get_args(hint)[0]
-    return hint
 
 
 def json_schema(name: str, plan: Plan, shape: Shape) -> dict[str, Any]:

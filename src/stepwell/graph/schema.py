@@ -45,7 +45,7 @@ def read_schema(schema: Any) -> tuple[Shape, list[Field]]:
     managed = {
         name: mark.from_remaining_steps
         for name, hint in hints.items()
-        for mark in _unwrapped(hint)[1]
+        for mark in unwrapped(hint)[1]
         if isinstance(mark, Managed)
     }
     defaults = _defaults(cls)
@@ -81,7 +81,7 @@ def _hints(cls: Any) -> dict[str, Any]:
     return {n: hint for n, hint in hints.items() if typing.get_origin(hint) is not typing.ClassVar}
 
 
-def _unwrapped(hint: Any) -> tuple[Any, list[Any]]:
+def unwrapped(hint: Any) -> tuple[Any, list[Any]]:
     """The type itself, and all the metadata around it."""
     marks: list[Any] = []
     while True:
@@ -95,7 +95,7 @@ def _unwrapped(hint: Any) -> tuple[Any, list[Any]]:
 
 
 def _field(name: str, hint: Any, default: Callable[[], Any] | None) -> Field:
-    kind, marks = _unwrapped(hint)
+    kind, marks = unwrapped(hint)
     field = Field(name, is_secret=is_marked(hint))
     for mark in marks:
         cls = typing.get_origin(mark) or (mark if isinstance(mark, type) else type(mark))
@@ -210,7 +210,7 @@ def field_checker(
         )
         hints = {name: declared[name] for name in shape.names} | hints
     # Messages have been through their reducer, which is check enough.
-    checks = {n: checker(*_unwrapped(hint)) for n, hint in hints.items() if not fields[n].coerce}
+    checks = {n: checker(*unwrapped(hint)) for n, hint in hints.items() if not fields[n].coerce}
 
     def check(values: dict[str, Any]) -> None:
         for name in checks.keys() & values.keys():
