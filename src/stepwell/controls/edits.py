@@ -91,16 +91,15 @@ class _Editing(Control):
 
     def loaded(self, run: Run) -> None:
         self._take(run, run.state.books.get(EDITS, []))
-        for task in run.frontier.tasks:
-            if task.outcome is not None and task.outcome.marks.get("edit"):
-                # What it routes to must be known before its step ends.
-                run.replan(edited(run.plan, self._with_new(run, run.frontier.tasks)))
+        if _any_edits(tasks := run.frontier.tasks):
+            # What they route to must be known before their step ends.
+            run.replan(edited(run.plan, self._with_new(run, tasks)))
 
     def new_input(self, run: Run, given: Any) -> None:
         self._take(run, [e for e in run.state.books.get(EDITS, ()) if e["lasts"] == "thread"])
 
     def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
-        if any(task.outcome and task.outcome.marks.get("edit") for task in tasks):
+        if _any_edits(tasks):
             self._take(run, self._with_new(run, tasks))
         changes = [
             change for entry in run.state.books.get(EDITS, ()) for change in entry["changes"]
@@ -126,6 +125,10 @@ class _Editing(Control):
         if entries or run.state.books.get(EDITS):
             run.replan(edited(run.plan, entries))
             run.state.books[EDITS] = entries
+
+
+def _any_edits(tasks: Sequence[Task]) -> bool:
+    return any(task.outcome and task.outcome.marks.get("edit") for task in tasks)
 
 
 _EDITING = KEEPERS[EDITS] = KEEPERS["edit"] = _Editing()

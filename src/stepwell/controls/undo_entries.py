@@ -15,9 +15,7 @@ from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import unwrap
 from stepwell.engine.task import Destination, Outcome
-from stepwell.errors import (
-    InvalidRouteError,
-)
+from stepwell.errors import InvalidRouteError
 from stepwell.journal.codec import Refused, freeze, thaw
 from stepwell.journal.records import UNDO
 from stepwell.journal.structure import clone, same
