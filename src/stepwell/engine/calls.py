@@ -11,9 +11,9 @@ from msgspec import convert, to_builtins
 
 from stepwell.current import CURRENT
 from stepwell.effects import Machine, is_running
-from stepwell.engine import places, policies, stored
+from stepwell.engine import caching, places, policies, stored
 from stepwell.engine.call import Call
-from stepwell.engine.fan import DRIVERS_LOOP, Fan, Stop, Wait, see_through
+from stepwell.engine.fan import DRIVERS_LOOP, Fan, Stop, see_through
 from stepwell.engine.plan import Action, Node
 from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.task import Task
@@ -57,14 +57,10 @@ class Children:
     def join(self, error: BaseException | None) -> Machine[None]:
         """`error` is what the attempt itself raised. Raise instead what the calls add to it."""
         is_cancelled = error is not None and not isinstance(error, Exception | GraphBubbleUp)
-        try:
-            if not is_cancelled and not self.fan.is_idle:
-                yield Wait(self.fan, to_the_end=True)
-        except BaseException as cancel:
-            yield Stop(self.fan, cancel)
-            raise
         if is_cancelled:
             yield Stop(self.fan, error)
+        elif not self.fan.is_idle:
+            yield from see_through(self.fan)
         failures = [self.errors[number] for number in sorted(self.errors)]
         unseen = [raised for future, raised, _ in failures if not _is_seen(future)]
         if isinstance(error, GraphInterrupt) and not any(isinstance(e, Exception) for e in unseen):
@@ -149,25 +145,33 @@ def each(
     node does nothing else, so that a lone call needs no record beside the node's own.
     """
     context = parent.context if is_all else contextvars.copy_context()
-    results: list[Any] = [None] * len(calls)
-    errors: dict[int, BaseException] = {}
-    batch = parent.count("each")
-
-    def one(slot: int) -> Machine[None]:
-        key, action, argument = calls[slot]
+    batch, keeps, machines = parent.count("each"), len(calls) > 1 or not is_all, []
+    for slot, (key, action, argument) in enumerate(calls):
         node = Node(parent.node.name, action, parent.node.shape, metadata=parent.node.metadata)
         path = f"{parent.key}/{batch}.{slot}:{key}"
+        machines.append(_recorded(parent, node, path, argument, slot, context, keeps))
+    return together(machines, parent.run.settings.config.get("max_concurrency"))
+
+
+def together(machines: Sequence[Machine[Any]], limit: int | None) -> Machine[list[Any]]:
+    """Run them all to their ends, side by side, and return their results."""
+    results: list[Any] = [None] * len(machines)
+    errors: dict[int, BaseException] = {}
+
+    def settle(slot: int) -> Machine[None]:
         try:
-            keeps = len(calls) > 1 or not is_all
-            results[slot] = yield from _recorded(parent, node, path, argument, slot, context, keeps)
+            results[slot] = yield from machines[slot]
         except BaseException as error:
             errors[slot] = error
+            if is_serial and not isinstance(error, Exception | GraphBubbleUp):
+                raise
 
-    if len(calls) == 1:
-        yield from one(0)
-    elif calls:
-        fan = Fan(parent.run.settings.config.get("max_concurrency"), (yield DRIVERS_LOOP))
-        fan.add(map(one, range(len(calls))))
+    if is_serial := limit == 1 or len(machines) < 2:
+        for slot in range(len(machines)):
+            yield from settle(slot)
+    else:
+        fan = Fan(limit, (yield DRIVERS_LOOP))
+        fan.add(map(settle, range(len(machines))))
         yield from see_through(fan)
     raise_first([errors[slot] for slot in sorted(errors)])
     return results
@@ -204,7 +208,7 @@ def _recorded(
         if node.cache is not None and run.settings.cache is not None:
             args, kwargs = argument
             compute = _frozen(where, call)
-            tree, is_cached = yield from policies.cached(scope_for(), args, kwargs, compute)
+            tree, is_cached = yield from caching.cached(scope_for(), args, kwargs, compute)
             value = thaw(tree)
         else:
             value = yield from call()

@@ -8,6 +8,7 @@ pays nothing for this.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from stepwell.engine.task import Destination, Outcome, Task, in_write_order
@@ -81,12 +82,9 @@ def divert(run: Run, targets: Callable[[], Sequence[Destination]], why: str) -> 
     tasks = [task for task in in_write_order(frontier.tasks) if not task.is_applied]
     for task in tasks:
         if task.outcome is not None:
-            values, tree = state.values.copy(), state.tree
-            try:
-                state.apply([task.outcome], ends_step=False)
-            except Exception:
-                # That may be the very failure that the run is being diverted for.
-                state.rewind(values, tree)
+            # That may be the very failure that the run is being diverted for.
+            with suppress(Exception):
+                state.apply_or_rewind([task.outcome], ends_step=False)
     frontier.tasks, frontier.joins, frontier.deferred = [], {}, []
     frontier.add(targets())
     run.answers.clear()

@@ -55,7 +55,7 @@ class Events:
         takers = [sink for sink in self.own if "custom" in sink.modes] or self.sinks
         for sink in takers:
             if "custom" in sink.modes:
-                sink.put(self.chunk(sink, "custom", data))
+                sink.put(self.chunk(sink, "custom", self._copy(data)))
 
     def stage(self, mode: str, make: Callable[[str | Sequence[str]], Any]) -> None:
         """`make` is given the keys that a sink shows, and returns that sink's own copy."""

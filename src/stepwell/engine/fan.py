@@ -148,7 +148,7 @@ class Stop(Wait):
     """Halts the fan and waits for its machines to unwind, even in a task that is cancelled."""
 
     def __init__(self, fan: Fan, cause: BaseException | None) -> None:
-        super().__init__(fan)
+        super().__init__(fan, to_the_end=True)
         self.reason = SIBLING_FAILED if cause and cause.args == (SIBLING_FAILED,) else None
 
     def run(self) -> None:
@@ -162,9 +162,6 @@ class Stop(Wait):
         while not self._is_over():
             with suppress(asyncio.CancelledError):
                 await super().arun()
-
-    def _is_over(self) -> bool:
-        return self.fan.is_idle
 
 
 class _DriversLoop(Effect):

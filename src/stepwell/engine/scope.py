@@ -190,7 +190,7 @@ class Scope(Struct, eq=False, weakref=True):
             store=settings.store,
             stream_writer=self.write,
             heartbeat=self.beat,
-            previous=run.previous(),
+            previous=run.previous() if self.parent is None else self.top.runtime.previous,
             execution_info=info,
             control=settings.control,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from stepwell.engine.run import Run
 
 _CAPACITY = 256
+_STALL_SECONDS = 0.25
 
 
 class Sink:
@@ -40,6 +42,7 @@ class Sink:
         self.seen_messages: set[str] = set()
         self.chunks: deque[Any] = deque()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop_asked_at: float | None = None
         self._sleepers: deque[Callable[[], None]] = deque()
         """Each wakes a reader or a writer, which then looks again at what it waits for."""
 
@@ -55,20 +58,27 @@ class Sink:
             if self._sleepers:
                 self._wake()
             if self.is_full and not (self._loop and is_running(self._loop)):
-                self._wait(self._has_room)
+                self._wait(self._may_go_on)
 
-    def _has_room(self) -> bool:
-        return not self.is_full
+    def _may_go_on(self) -> bool:
+        """A reader's event loop that does not answer may be blocked on this very writer."""
+        if not self.is_full or self._loop is None:
+            return not self.is_full
+        if (asked := self._loop_asked_at) is None:
+            asked = self._loop_asked_at = time.monotonic()
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(setattr, self, "_loop_asked_at", None)
+        return time.monotonic() - asked > _STALL_SECONDS
 
     async def room(self) -> None:
-        await self._await(self._has_room)
+        await self._await(lambda: not self.is_full)
 
     def _wait(self, is_over: Callable[[], bool]) -> None:
         while not is_over():
             (asleep := threading.Lock()).acquire()
             self._sleepers.append(asleep.release)
-            if not is_over():
-                asleep.acquire()
+            while not is_over() and not asleep.acquire(timeout=_STALL_SECONDS):
+                pass
 
     async def _await(self, is_over: Callable[[], bool]) -> None:
         import asyncio

@@ -50,12 +50,21 @@ class State:
         if plan.ephemeral and ends_step:
             for name in plan.ephemeral:
                 values.pop(name, None)
-        if not apply(plan, values, outcomes):
+        if plan.edits_in_place:
             self.is_exposed = True
+        apply(plan, values, outcomes)
         if len(values) != self._ordered or plan.ephemeral:
             self.order()
         if plan.state.check is not None:
             plan.state.check(values)
+
+    def apply_or_rewind(self, outcomes: Sequence[Outcome], ends_step: bool = True) -> None:
+        values, tree = self.values.copy(), self.tree
+        try:
+            self.apply(outcomes, ends_step)
+        except Exception:
+            self.rewind(values, tree)
+            raise
 
     def preview(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
         """The values as `outcomes` would leave them. The state itself stays as it is."""
@@ -92,10 +101,13 @@ class State:
             tree |= self.books
         return tree
 
-    def rewind(self, values: dict[str, Any], tree: dict[str, Tree] | None) -> dict[str, Tree]:
+    def rewind(
+        self, values: dict[str, Any], tree: dict[str, Tree] | None, renews: bool = False
+    ) -> dict[str, Tree]:
         """Go back to the start of a step, which had these `values` and this `tree`.
 
-        Return the trees of the fields that had been edited in place since.
+        Return the trees of the fields that had been edited in place since. `renews` says that
+        code which holds the values may still be running.
         """
         self.values.clear()
         self.values.update(values)
@@ -104,7 +116,7 @@ class State:
             return {}
         try:
             edited = changed_fields(tree, self.sync())
-            if not edited:
+            if not edited and not renews:
                 return {}
         except UnstorableValueError:
             edited = {}
@@ -169,8 +181,8 @@ def unwrap(value: Any) -> tuple[bool, Any]:
 
 def apply(
     plan: Plan, values: dict[str, Any], outcomes: Sequence[Outcome], keep: bool = False
-) -> bool:
-    """Apply one step's outcomes in order. Return False if a reducer may have edited in place.
+) -> None:
+    """Apply one step's outcomes in order.
 
     With `keep`, the outcomes will be applied again, so no reducer may get hold of their values.
     """
@@ -194,13 +206,10 @@ def apply(
             raise _collision(name)
         values.update(clone(edits) if keep else edits)
     values |= plain
-    is_pure = True
     if grouped:
         for name, writes in grouped.items():
             field = reducers[name]
-            is_pure &= field.is_pure
             _reduce(field, values, clone(writes) if keep and not field.is_pure else writes)
-    return is_pure
 
 
 def _reduce(field: Field, values: dict[str, Any], writes: list[Any]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +14,10 @@ from stepwell.engine.fan import Fan, Stop, Wait
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import Updates
 from stepwell.engine.state import State
-from stepwell.engine.task import NOTHING, Outcome, Task
+from stepwell.engine.task import NOTHING, Outcome, Task, joined_marks
 from stepwell.engine.work import perform
 from stepwell.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, UnstorableValueError
 from stepwell.journal.codec import Tree
-from stepwell.journal.records import Checkpoint
 from stepwell.journal.tracker import Tracker
 from stepwell.types import Command, Send
 
@@ -159,12 +158,9 @@ def writes_any(outcome: Outcome, names: Sequence[str]) -> bool:
 
 def apply_together(run: Run, tasks: list[Task]) -> None:
     """If that fails, a task whose update is bad even alone is made to run again on resume."""
-    state = run.state
-    values, tree = state.values.copy(), state.tree
     try:
-        state.apply([task.outcome for task in tasks if task.outcome is not None])
+        run.state.apply_or_rewind([task.outcome for task in tasks if task.outcome is not None])
     except Exception:
-        state.rewind(values, tree)
         if run.log is not None:
             for task in tasks:
                 _reject_if_bad(run, task)
@@ -198,16 +194,16 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
             if outcome.routes:
                 add_routes(record.routes, task)
             if outcome.marks is not NOTHING:
-                _add_marks(record, outcome.marks)
+                record.marks = joined_marks(record.marks, outcome.marks)
             if not task.is_saved and not task.is_handling:
                 early = log.input_result if task.is_applied else None
                 record.results.append(log.result(task) if early is None else early)
         tree = run.state.sync()
         if run.mask is not None and (hidden := _secret_answers(run.mask, run.answers)):
-            _add_marks(record, {"hidden": hidden})
+            record.marks = joined_marks(record.marks, {"hidden": hidden})
         frontier.advance(tasks)
         if has_goto:
-            _add_marks(record, {"goto": _gotos(tasks, frontier.tasks)})
+            record.marks = joined_marks(record.marks, {"goto": _gotos(tasks, frontier.tasks)})
         log.commit(record, tree)
     except BaseException:
         frontier.tasks, frontier.joins, frontier.deferred = before
@@ -215,12 +211,6 @@ def commit(run: Run, log: Log, tasks: list[Task]) -> None:
         raise
     if run.answers:
         run.answers.clear()
-
-
-def _add_marks(record: Checkpoint, marks: Mapping[str, list[Tree]]) -> None:
-    found = record.marks = {**record.marks}
-    for kind, entries in marks.items():
-        found.setdefault(kind, []).extend(entries)
 
 
 def _gotos(tasks: list[Task], upcoming: list[Task]) -> list[Tree]:

@@ -81,6 +81,10 @@ class Task(Struct, eq=False):
         return ("__pregel_push", self.index, False)
 
 
+def joined_marks(a: Mapping[str, list[Tree]], b: Mapping[str, list[Tree]]) -> dict[str, list[Tree]]:
+    return {**a, **{kind: [*a.get(kind, ()), *entries] for kind, entries in b.items()}}
+
+
 def in_write_order(tasks: list[Task]) -> list[Task]:
     """Updates apply by node name, and then those of sent tasks in the order of sending."""
     pulled = sorted([task for task in tasks if task.send is None], key=lambda task: task.name)

@@ -53,7 +53,7 @@ class Span:
         self.run, self.manager, self.process, self.streams = run, manager, process, streams
 
     def end(self, output: Any) -> Effect:
-        output = _masked(self.run, self.process(output) if self.process else output)
+        output = _shown(self.run, self.process(output) if self.process else output)
         for handler in self.manager.handlers if self.streams else ():
             if isinstance(handler, _StreamingCallbackHandler):
                 list(handler.tap_output_iter(self.manager.run_id, iter([output])))
@@ -73,7 +73,10 @@ class Span:
         return _Notify(lambda _: self.manager.on_chain_error(error))
 
 
-def _masked(run: Run, value: Any) -> Any:
+def _shown(run: Run, value: Any) -> Any:
+    """As a handler may have it. `astream_events` passes it on to a caller, who may edit it."""
+    if run.log is not None and run.watchers is not None and run.watchers.inline:
+        value = clone(value)
     return value if run.mask is None else run.mask.value(value)
 
 
@@ -158,7 +161,7 @@ class Watchers:
     def __init__(self, is_traced: bool, sinks: Sequence[Sink]) -> None:
         self.is_traced = is_traced
         self.message_sinks = [sink for sink in sinks if "messages" in sink.modes]
-        self._inline: dict[int, Any] = {}
+        self.inline: dict[int, Any] = {}
 
     def open(self, run: Run, given: Any) -> Machine[Span | None]:
         # Tracing services know by this mark how to show the spans of a graph.
@@ -170,12 +173,12 @@ class Watchers:
             callbacks = yield _Notify(lambda managers: _manager(managers, config))
             run.settings.config = {**run.settings.config, "callbacks": callbacks}
             return None
-        manager = yield _start(config, config.get("run_name") or run.plan.name, _masked(run, given))
+        manager = yield _start(config, config.get("run_name") or run.plan.name, _shown(run, given))
         run.settings.config = {**run.settings.config, "callbacks": manager.get_child()}
         for handler in manager.handlers:
             if type(handler) is _AstreamEventsCallbackHandler:
                 # The copy shares its queue and its records. Models keep the original.
-                self._inline[id(handler)] = twin = copy.copy(handler)
+                self.inline[id(handler)] = twin = copy.copy(handler)
                 twin.run_inline = True
         return Span(run, manager, None, streams=False)
 
@@ -221,11 +224,11 @@ class Watchers:
         return (yield from self._spanned(scope, router, START, shown, tags, lambda _: shown, True))
 
     def _start(self, scope: Scope, name: str, given: Any, tags: Sequence[str]) -> Effect:
-        given = _masked(scope.run, given)
+        given = _shown(scope.run, given)
         # A node's code may have set up handlers for its calls.
         if scope.parent is not None:
             return _start(scope.config, name, given, tags)
-        return _StartBelow(scope, name, given, tags, self._inline)
+        return _StartBelow(scope, name, given, tags, self.inline)
 
     def _spanned(
         self,
@@ -307,7 +310,7 @@ class _Feed(OwnHandler):
             if not sink.subgraphs or (mode == "messages" and type(scope) is not Scope):
                 return False
             ns = (*scope.ns.split("|"), *theirs.split("|")[:-1])
-        self.calls[run_id] = lambda data: sink.shape(mode, ns, _masked(scope.run, data)), about
+        self.calls[run_id] = lambda data: sink.shape(mode, ns, _shown(scope.run, data)), about
         return True
 
 

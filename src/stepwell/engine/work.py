@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from stepwell.effects import Machine, Sleep
+from stepwell.engine import caching, policies, stored
 from stepwell.engine import outcome as outcomes
-from stepwell.engine import policies, stored
 from stepwell.engine.call import Call, call_now
 from stepwell.engine.draft import new_draft, sent_draft, without
 from stepwell.engine.plan import Node, Router
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import changed_fields, impure_writes, pick
-from stepwell.engine.task import NOTHING, Destination, Task
+from stepwell.engine.task import NOTHING, Destination, Task, joined_marks
 from stepwell.errors import (
     GraphBubbleUp,
     GraphInterrupt,
@@ -50,7 +49,9 @@ def _guarded(run: Run, task: Task, node: Node, is_alone: bool) -> Machine[None]:
         # With no journal to go back to, only a copy can undo edits made in place.
         yield from _attempt(scope, keeps_copy=run.log is None)
         if number > 1 and task.outcome is not None:
-            task.outcome.marks = _joined(task.outcome.marks, {"retries": [[node.name, number - 1]]})
+            task.outcome.marks = joined_marks(
+                task.outcome.marks, {"retries": [[node.name, number - 1]]}
+            )
 
     if not (task.is_handling and node.handler):
         try:
@@ -86,7 +87,7 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
             if node.cache is None or run.settings.cache is None:
                 returned = yield from _call_and_read(scope, argument)
             else:
-                returned = yield from policies.cached_node(scope, argument, _call_and_read)
+                returned = yield from caching.cached_node(scope, argument, _call_and_read)
         outcome = task.outcome
         assert outcome is not None
         routes_on = node.routers and not outcome.parent
@@ -104,7 +105,7 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
             else:
                 outcome.routes = ()
         if scope.marks is not NOTHING:
-            outcome.marks = _joined(outcome.marks, scope.marks)
+            outcome.marks = joined_marks(outcome.marks, scope.marks)
     except BaseException as error:
         yield from _failed(scope, error, span, start, tree, edited)
     for control in run.controls:
@@ -113,16 +114,12 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
         yield span.end(returned)
 
 
-def _joined(a: Mapping[str, list[Tree]], b: Mapping[str, list[Tree]]) -> dict[str, list[Tree]]:
-    return {kind: [*a.get(kind, ()), *b.get(kind, ())] for kind in {**a, **b}}
-
-
 def _failed(
     scope: Scope, error: BaseException, span: Any, start: dict[str, Any] | None, *trees: Tree
 ) -> Machine[NoReturn]:
     run, scope.is_abandoned = scope.run, True
     if start is not None:
-        _take_back(scope, start, *trees)
+        _take_back(scope, error, start, *trees)
     if scope.task.outcome is not None and scope.marked("edit"):
         scope.task.outcome.marks = {"edit": scope.marked("edit")}
     if run.mask is not None:
@@ -134,9 +131,11 @@ def _failed(
     raise error
 
 
-def _take_back(scope: Scope, values: dict[str, Any], tree: Tree, edited: Tree) -> None:
+def _take_back(
+    scope: Scope, error: BaseException, values: dict[str, Any], tree: Tree, edited: Tree
+) -> None:
     """If only the routing failed, the node's edits in place move into its outcome."""
-    edits = scope.run.state.rewind(values, tree)
+    edits = scope.run.state.rewind(values, tree, renews=not isinstance(error, GraphBubbleUp))
     if (outcome := scope.task.outcome) is not None:
         edits = edits if edited is None else changed_fields(tree, edited)
         outcome.edits = {name: thaw(branch) for name, branch in edits.items()} | dict(outcome.edits)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from stepwell.engine import calls
+from stepwell.engine.caching import cache_namespace
 from stepwell.engine.plan import Action, Field, Node, Plan, Shape
-from stepwell.engine.policies import cache_namespace
 from stepwell.graph import actions
 from stepwell.graph.builder import Retries, Timeout
 from stepwell.graph.compiled import CompiledStateGraph

@@ -18,14 +18,14 @@ from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.constants import INTERRUPT
 from stepwell.controls.budget import Budget
 from stepwell.effects import Machine
+from stepwell.engine.caching import cache_namespace
 from stepwell.engine.lifecycle import execute
 from stepwell.engine.plan import Action, Field, Node, Plan
-from stepwell.engine.policies import cache_namespace
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
 from stepwell.engine.settings import merge_configs
 from stepwell.engine.sink import Sink
-from stepwell.graph import launch, threads
+from stepwell.graph import launch, streaming, threads
 from stepwell.runtime import RunControl
 from stepwell.types import (
     All,
@@ -193,7 +193,7 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         return chunks
 
     def _streamed(self, input: Any, config: Config | None, options: RunOptions) -> tuple[Sink, Run]:
-        sink = launch.open_sink(self, options)
+        sink = streaming.open_sink(self, options)
         run = launch.prepare(self, input, config, options, [sink])
         run.wants_output = False
         return sink, run
@@ -378,7 +378,7 @@ def _result(run: Run, output: Any, options: Mapping[str, Any]) -> Any:
         run.contribution.output = output
         run.parent.contributions += (run.contribution,)
     if options and options.get("version") == "v2":
-        value = output if options.get("output_keys") else launch.typed(run.plan.output, output)
+        value = output if options.get("output_keys") else streaming.typed(run.plan.output, output)
         return GraphOutput(value, tuple(run.interrupts or ()))
     if run.interrupts:
         is_state = isinstance(output, dict) and run.plan.split is None

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, get_args
 
 from stepwell.checkpoint.address import Config, as_config
 from stepwell.config import ambient_config
-from stepwell.constants import INTERRUPT
 from stepwell.controls import telemetry
 from stepwell.controls.budget import Meter
 from stepwell.controls.secrets import Mask, secrets_of
@@ -20,20 +19,19 @@ from stepwell.engine import nested
 from stepwell.engine.control import engage
 from stepwell.engine.events import Events
 from stepwell.engine.outcome import suggest
-from stepwell.engine.plan import Plan, Shape
+from stepwell.engine.plan import Plan
 from stepwell.engine.run import Run
 from stepwell.engine.scope import BY_NAMESPACE, Scope
 from stepwell.engine.settings import Settings, join_callbacks, merge_configs
-from stepwell.engine.sink import Printer, Sink
+from stepwell.engine.sink import Sink
 from stepwell.graph.shape import keyed_shape
+from stepwell.graph.streaming import one_of, printer
 from stepwell.journal.structure import is_record
-from stepwell.types import Durability, StreamMode
+from stepwell.types import Durability
 
 if TYPE_CHECKING:
     from stepwell.graph.compiled import AnyGraph
 
-_MODES = frozenset(get_args(StreamMode))
-_LIVE_MODES = frozenset({"custom", "messages", "tools"})
 _CONTROL_OPTIONS = frozenset({"budget", "thread_budget", "cancel"})
 _OTHER_OPTIONS = _CONTROL_OPTIONS | {
     "stream_mode",
@@ -93,7 +91,7 @@ def prepare(
         telemetry.observe(run)
     above = scope.run.events if scope is not None else None
     if graph.debug or options.get("debug") or options.get("print_mode"):
-        sinks = [*sinks, _printer(options)]
+        sinks = [*sinks, printer(options)]
     heard = [sink for sink in above.sinks if sink.subgraphs] if above else []
     if sinks or heard:
         run.events = Events(run, sinks, heard)
@@ -209,30 +207,21 @@ def _take_options(settings: Settings, plan: Plan, options: Mapping[str, Any]) ->
                 if node not in plan.targets:
                     fix = suggest(node, plan.targets, "Name nodes of the graph, in a list.")
                     raise ValueError(f"Interrupt node `{node}` not found. {fix}")
-            setattr(
-                settings,
-                name.replace("interrupt", "pause"),
-                value or getattr(settings, name.replace("interrupt", "pause")),
-            )
+            if value:
+                setattr(settings, name.replace("interrupt", "pause"), value)
         elif name == "durability":
-            settings.durability = _one_of(name, value, get_args(Durability))
+            settings.durability = one_of(name, value, get_args(Durability))
         elif name == "on_busy":
-            settings.waits = _one_of(name, value, ("raise", "wait")) == "wait"
+            settings.waits = one_of(name, value, ("raise", "wait")) == "wait"
         elif name in ("control", "actor", "expect_head"):
             if name != "control" and not isinstance(value, str):
                 raise TypeError(f"{name} must be a string, not {type(value).__name__}.")
             setattr(settings, name, value)
         elif name == "version":
-            _one_of(name, value, ("v1", "v2"))
+            one_of(name, value, ("v1", "v2"))
         elif name not in _OTHER_OPTIONS and (meant := suggest(name, _GUARDS, "")):
             # LangChain passes on keywords of its own, so only a near miss is refused.
             raise TypeError(f"There is no option {name!r}. {meant}")
-
-
-def _one_of(name: str, value: str, allowed: Sequence[str]) -> str:
-    if value not in allowed:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
-    return value
 
 
 def _watch(run: Run, sinks: Sequence[Sink]) -> None:
@@ -255,58 +244,3 @@ def _watch(run: Run, sinks: Sequence[Sink]) -> None:
 def _is_tracing() -> bool:
     module = sys.modules.get("langchain_core.tracers.context")
     return _TRACING if module is None else bool(module._tracing_v2_is_enabled())
-
-
-def _modes(given: Any) -> frozenset[str]:
-    modes = frozenset([given] if isinstance(given, str) else given)
-    for mode in modes - _MODES:
-        _one_of("stream_mode", mode, sorted(_MODES))
-    return modes
-
-
-def open_sink(graph: AnyGraph, options: Mapping[str, Any]) -> Sink:
-    asked = options.get("stream_mode") or graph.stream_mode
-    modes, subgraphs = _modes(asked), bool(options.get("subgraphs"))
-    shape: Callable[[str, tuple[str, ...], Any], Any]
-    if options.get("version") == "v2":
-        shape = partial(_part, graph.plan.state)
-    elif isinstance(asked, str):
-        shape = (lambda _, ns, data: (ns, data)) if subgraphs else (lambda _, __, data: data)
-    else:
-        shape = (
-            (lambda mode, ns, data: (ns, mode, data))
-            if subgraphs
-            else (lambda mode, _, data: (mode, data))
-        )
-    is_live = subgraphs or not modes.isdisjoint(_LIVE_MODES) or graph.plan.split is not None
-    return Sink(modes, shape, options.get("output_keys"), subgraphs, is_live)
-
-
-def _part(shape: Shape, mode: str, ns: tuple[str, ...], data: Any) -> dict[str, Any]:
-    part = {"type": mode, "ns": ns, "data": data}
-    if mode == "values":
-        part["interrupts"] = data.pop(INTERRUPT, ()) if isinstance(data, dict) else ()
-        part["data"] = data if ns else typed(shape, data)
-    elif mode == "checkpoints" and not ns:
-        data["values"] = typed(shape, data["values"])
-    return part
-
-
-def typed(shape: Shape, values: Any) -> Any:
-    """`values` as an instance of the schema, if it is a class and they are enough to make one."""
-    if shape.build is None or not isinstance(values, dict):
-        return values
-    try:
-        return shape.build({name: values[name] for name in shape.names if name in values})
-    except (TypeError, ValueError):
-        return values
-
-
-def _printer(options: Mapping[str, Any]) -> Printer:
-    def line(mode: str, ns: tuple[str, ...], data: Any) -> str:
-        return (
-            f"\x1b[1m[{mode}]\x1b[0m" + (f"\x1b[1m[graph={ns}]\x1b[0m" if ns else "") + f" {data}"
-        )
-
-    modes = _modes(options.get("print_mode") or ("values", "updates"))
-    return Printer(modes, line, options.get("output_keys"), bool(options.get("subgraphs")))

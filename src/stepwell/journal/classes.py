@@ -24,7 +24,7 @@ from stepwell.journal.codec import (
     freeze,
     thaw,
 )
-from stepwell.journal.structure import attributes, is_model
+from stepwell.journal.structure import attributes, derived, is_model
 
 _Forms = tuple[Callable[[Any, int, dict[str, Any]], None], Thawer]
 _new = object.__new__
@@ -73,13 +73,6 @@ def _forms(cls: type) -> _Forms | None:
     return _dataclass(cls) if dataclasses.is_dataclass(cls) and not builtin_bases else None
 
 
-def _derived(cls: type) -> frozenset[str]:
-    """Attributes that are not data: they are made again when needed."""
-    members = (item for base in cls.__mro__ for item in vars(base).items())
-    cached = (name for name, member in members if isinstance(member, functools.cached_property))
-    return frozenset({*cached, "__orig_class__"})
-
-
 def _enum(cls: type[enum.Enum]) -> _Forms:
     is_flag = issubclass(cls, enum.Flag)
 
@@ -115,14 +108,14 @@ def _named_tuple(cls: Any) -> _Forms:
 
 
 def _dataclass(cls: Any) -> _Forms:
-    derived = _derived(cls)
+    skipped = derived(cls)
     fields = dataclasses.fields(cls)
     factories = {f.name: f.default_factory for f in fields if callable(f.default_factory)}
     defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
 
     def fill(value: Any, depth: int, tree: dict[str, Any]) -> None:
         for name, item in attributes(value).items():
-            if name not in derived:
+            if name not in skipped:
                 tree[name] = freeze(item, depth)
 
     def rebuild(tree: dict[str, Any]) -> Any:
@@ -145,7 +138,7 @@ def _dataclass(cls: Any) -> _Forms:
 
 def _model(cls: Any) -> _Forms:
     """A pydantic model. The keys that start with "$" hold what is not a field."""
-    derived, args = _derived(cls), lookup.type_arguments(cls)
+    skipped, args = derived(cls), lookup.type_arguments(cls)
     # Messages are most of what is stored, and most of a message is fields that nobody set.
     implied = _constant_defaults(cls) if cls.__module__.startswith(lookup.MESSAGES) else {}
 
@@ -158,7 +151,7 @@ def _model(cls: Any) -> _Forms:
                 default = implied[name]
                 if item is not default and (type(item) is not type(default) or item != default):
                     tree[name] = freeze(item, depth)
-            elif name not in derived:
+            elif name not in skipped:
                 tree[name] = freeze(item, depth)
         if len(given) != len(tree) - 1 or not given <= tree.keys():
             tree["$set"] = sorted(given)

@@ -7,6 +7,7 @@ thread nor the caller has changed them. They are never the thread's own.
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 from stepwell.journal.codec import ATOMS, Tree, bulk, thaw
@@ -50,6 +51,7 @@ class _List:
 class Copies:
     def __init__(self) -> None:
         self._lists: dict[str, _List | None] = {}
+        self._lock = threading.Lock()
 
     def of(self, field: str, tree: Tree) -> Any:
         if type(tree) is not list or len(tree) < LONG or type(tree[0]) in ATOMS:
@@ -59,5 +61,6 @@ class Copies:
             # Watching costs more than copying once, and many threads are only read once.
             self._lists[field] = None
             return thaw(tree)
-        handed_out = self._lists[field] = self._lists[field] or _List()
-        return handed_out.copy(tree)
+        with self._lock:
+            handed_out = self._lists[field] = self._lists.get(field) or _List()
+            return handed_out.copy(tree)

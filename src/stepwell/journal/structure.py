@@ -7,6 +7,7 @@ not known to be data, such as a client or a lock, is passed on as it is.
 from __future__ import annotations
 
 import copy
+import functools
 from collections import ChainMap, deque
 from collections.abc import Iterable
 from itertools import chain, repeat
@@ -15,6 +16,7 @@ from typing import Any
 
 from stepwell.journal.codec import ATOMS
 
+_SLOTS = ("__pydantic_extra__", "__pydantic_private__")
 _MUTABLE = (dict, list, deque)
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 
@@ -44,17 +46,31 @@ def _is_slot(record: Any, name: str) -> bool:
     return type(getattr(type(record), name, None)).__name__ == "member_descriptor"
 
 
+@functools.cache
+def derived(cls: type) -> frozenset[str]:
+    """Attributes that are not data: they are made again when needed."""
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    cached = (name for name, member in members if isinstance(member, functools.cached_property))
+    return frozenset({*cached, "__orig_class__"})
+
+
+def _held(record: Any, skipped: frozenset[str], slots: tuple[str, ...] = _SLOTS) -> dict[str, Any]:
+    """All that a record holds, under the names that `object.__setattr__` takes."""
+    held = {name: item for name, item in attributes(record).items() if name not in skipped}
+    for slot in slots if is_model(type(record)) else ():
+        held[slot] = getattr(record, slot)
+    return held
+
+
 def contents(value: Any) -> Iterable[Any] | None:
     """What `value` directly holds, or None if it is no container."""
-    cls = type(value)
-    if is_model(cls):
-        return (*vars(value).values(), value.__pydantic_extra__, value.__pydantic_private__)
+    cls: type = type(value)
     if isinstance(value, dict):
         return chain(value, value.values())
     if isinstance(value, _SEQUENCES):
         return value
     if is_record(cls):
-        return attributes(value).values()
+        return _held(value, derived(cls)).values()
     return (value.maps,) if cls is ChainMap else None
 
 
@@ -83,7 +99,7 @@ def clone(value: Any, seen: dict[int, Any] | None = None) -> Any:
         return value if all(map(is_, items, value)) else tuple.__new__(cls, items)
     if is_record(cls):
         twin = seen[address] = copy.copy(value)
-        for name, item in attributes(value).items():
+        for name, item in _held(value, frozenset()).items():
             if type(item) not in ATOMS:
                 object.__setattr__(twin, name, clone(item, seen))
         return twin
@@ -138,7 +154,8 @@ def merge(base: Any, first: Any, second: Any) -> Any:
     """Combine two edited copies of `base`, as if `second` had been edited after `first`."""
     if same(base, first) or same(base, second):
         return second if same(base, first) else first
-    if not type(base) is type(first) is type(second):
+    cls: type = type(base)
+    if not cls is type(first) is type(second):
         raise Conflict
     if isinstance(base, list) and min(len(first), len(second)) >= len(base):
         return [*map(merge, base, first, second), *first[len(base) :], *second[len(base) :]]
@@ -150,8 +167,10 @@ def merge(base: Any, first: Any, second: Any) -> Any:
             merged[key] = merge(*(side.get(key, _ABSENT) for side in (base, first, second)))
             if merged[key] is _ABSENT:
                 del merged[key]
-    elif is_record(type(base)):
-        for name, item in merge(*map(attributes, (base, first, second))).items():
+    elif is_record(cls):
+        slots = (*_SLOTS, "__pydantic_fields_set__")
+        sides = (_held(side, derived(cls), slots) for side in (base, first, second))
+        for name, item in merge(*sides).items():
             object.__setattr__(merged, name, item)
     else:
         raise Conflict

@@ -13,7 +13,6 @@ from langchain_core.runnables import run_in_executor
 
 from stepwell.effects import Effect, Machine
 from stepwell.engine import calls
-from stepwell.engine.fan import DRIVERS_LOOP, Fan, see_through
 from stepwell.engine.plan import Action
 from stepwell.engine.scope import Scope
 
@@ -60,7 +59,7 @@ def standalone(jobs: Sequence[Job], limit: int | None) -> Machine[list[Any]]:
     def one(action: Action, call: ToolCall, context: Context) -> Machine[Any]:
         return (yield _Unscoped(action, call, context))
 
-    return _together([one(*job, copy_context()) for job in jobs], limit)
+    return calls.together([one(*job, copy_context()) for job in jobs], limit)
 
 
 class _Unscoped(Effect):
@@ -75,28 +74,3 @@ class _Unscoped(Effect):
         if self.action.coroutine is None:
             return await run_in_executor(None, self.run)
         return await asyncio.create_task(self.action.coroutine(self.call), context=self.context)
-
-
-def _together(machines: list[Machine[Any]], limit: int | None) -> Machine[list[Any]]:
-    results: list[Any] = [None] * len(machines)
-    errors: dict[int, BaseException] = {}
-
-    def settle(slot: int) -> Machine[None]:
-        try:
-            results[slot] = yield from machines[slot]
-        except (GeneratorExit, KeyboardInterrupt, asyncio.CancelledError) as error:
-            errors[slot] = error
-            if is_serial:
-                raise
-        except BaseException as error:
-            errors[slot] = error
-
-    if is_serial := limit == 1 or len(machines) < 2:
-        for slot in range(len(machines)):
-            yield from settle(slot)
-    else:
-        fan = Fan(limit, (yield DRIVERS_LOOP))
-        fan.add(map(settle, range(len(machines))))
-        yield from see_through(fan)
-    calls.raise_first([errors[slot] for slot in sorted(errors)])
-    return results
