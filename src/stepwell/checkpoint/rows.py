@@ -59,17 +59,20 @@ class RowCodec:
         return Row(seq, ns, type(record) is Checkpoint, checksum(body), body)
 
     def stored(self, thread_id: str, row: Row) -> Stored:
-        return self.page(thread_id, (row,))[0]
+        return self.page(thread_id, [row])[0]
 
-    def page(self, thread_id: str, rows: Sequence[Row], only_links: bool = False) -> list[Stored]:
+    def page(self, thread_id: str, rows: list[Row], only_links: bool = False) -> list[Stored]:
+        """Empties `rows` as it goes, so that the records can have their memory."""
         found, is_sealed, decode = [], self._key is not None, records.decode_whole
         decode_checkpoint = records.decode_link if only_links else decode
+        mark = _MARK[0]
+        rows.reverse()
         try:
-            for row in rows:
-                body = row.body
+            for _ in range(len(rows)):
+                body = (row := rows.pop()).body
                 if checksum(body) != row.checksum:
                     raise ValueError("its checksum does not match")
-                if is_sealed or body[0] == _MARK[0]:
+                if is_sealed or body[0] == mark:
                     body = self._opened(thread_id, row)
                 try:
                     record = decode_checkpoint(body) if row.is_checkpoint else decode(body)

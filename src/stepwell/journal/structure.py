@@ -155,7 +155,7 @@ def merge(base: Any, first: Any, second: Any) -> Any:
     if same(base, first) or same(base, second):
         return second if same(base, first) else first
     cls: type = type(base)
-    if not cls is type(first) is type(second):
+    if {type(first), type(second)} != {cls}:
         raise Conflict
     if isinstance(base, list) and min(len(first), len(second)) >= len(base):
         return [*map(merge, base, first, second), *first[len(base) :], *second[len(base) :]]

@@ -62,6 +62,8 @@ _READ = """
 
 _WAL_PAGES = 128
 """A short log is soon reused, and syncing a file that does not grow is a third quicker."""
+_CACHE_PAGES = 64
+"""A thread is read once, in order. Fresh memory for that costs more than the reading itself."""
 
 
 class SqliteBackend:
@@ -72,6 +74,7 @@ class SqliteBackend:
         database.create_tables("stepwell_journal", FORMAT, (*TABLES, VIEW))
         if database.path:
             database.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
+            database.execute(f"PRAGMA cache_size = {_CACHE_PAGES}")
 
     def setup(self) -> None:
         """Opening the file has done it."""
