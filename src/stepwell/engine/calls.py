@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
@@ -198,6 +199,8 @@ def _recorded(
         )
 
     def call() -> Machine[Any]:
+        if not node.is_guarded:
+            return _attempt(scope_for(1, time.time()), argument)
         return policies.retrying(node, lambda *n: _attempt(scope_for(*n), argument))
 
     events, is_cached = run.events if slot is None else None, False

@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Sequence
 from itertools import compress
+from operator import is_
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import (
@@ -90,9 +91,10 @@ def _new_id() -> str:
     return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
 
 
+@functools.cache
 def _is_final(cls: type) -> bool:
     """Quicker than `isinstance`, which for a model goes through its metaclass."""
-    return BaseMessage in cls.__mro__ and BaseMessageChunk not in cls.__mro__
+    return issubclass(cls, BaseMessage) and not issubclass(cls, BaseMessageChunk)
 
 
 def _listed(messages: Any) -> list[Any]:
@@ -103,7 +105,8 @@ def as_messages(given: Any) -> list[BaseMessage]:
     """Messages, each with an id, from any of the forms that LangChain accepts."""
     messages = []
     for one in _listed(given):
-        if not _is_final(type(one)):
+        cls: type = type(one)
+        if not _is_final(cls):
             one = message_chunk_to_message(convert_to_messages([one])[0])
         if one.id is None:
             one.id = _new_id()
@@ -113,7 +116,12 @@ def as_messages(given: Any) -> list[BaseMessage]:
 
 def coerce(written: Any) -> tuple[list[BaseMessage], Any]:
     """Streams show a write in the form that it was made in, but with its ids."""
-    messages = as_messages(written)
+    if (
+        (messages := as_messages(written))
+        and type(written) is list
+        and all(map(is_, messages, written))
+    ):
+        return messages, messages.copy()
     shown = [
         {**one, "id": message.id} if isinstance(one, dict) else message
         for one, message in zip(_listed(written), messages, strict=True)

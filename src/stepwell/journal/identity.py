@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from ctypes import string_at
+import sys
+from collections.abc import Sequence
+from ctypes import c_char, c_void_p, sizeof
 from itertools import compress, count, repeat
 from operator import is_, is_not
 from typing import Any
 
-_HEADER, _WORD = tuple.__basicsize__, tuple.__itemsize__
-_FEW = 64
+_WORD = sizeof(c_void_p)
+_ITEMS = list.__basicsize__ - 2 * _WORD
+"""A list ends in two words: where its items' addresses are, and how many there is room for."""
+_memory = (c_char * sys.maxsize).from_address(0)
+_pointer_at = c_void_p.from_address
+_FEW = 16
 
 
-def addresses(items: Iterable[Any]) -> bytes:
+def addresses(items: list[Any]) -> bytes:
     """Where each item is in memory. That stands for the items only as long as they are alive.
 
-    A tuple ends in its items' addresses. Comparing those is five times as quick as `is` on each.
+    Comparing these is five times as quick as `is` on each. No other thread may hold the list.
     """
-    held = tuple(items)
-    return string_at(id(held) + _HEADER, _WORD * len(held))
+    start = _pointer_at(id(items) + _ITEMS).value or 0
+    return _memory[start : start + _WORD * len(items)]  # type: ignore[return-value]
 
 
 def shared_start(a: Sequence[Any], b: Sequence[Any]) -> int:
     """How many items at the start of two lists are the very same objects."""
     shorter, longer = (a, b) if len(a) < len(b) else (b, a)
-    if len(shorter) > _FEW and addresses(longer).startswith(addresses(shorter)):
+    if len(shorter) > _FEW and addresses([*longer]).startswith(addresses([*shorter])):
         return len(shorter)
     return next(compress(count(), map(is_not, a, b)), len(shorter))
 
@@ -37,7 +42,7 @@ def shared_end(a: Sequence[Any], b: Sequence[Any], start: int) -> int:
 
 def slid_by(old: Sequence[Any], new: Sequence[Any], start: int) -> int:
     """How many items a long list lost at `start`, if it has kept all after those. Otherwise 0."""
-    if min(len(old), len(new)) - start < _FEW:
+    if min(len(old), len(new)) - start < 4 * _FEW:
         return 0
     cut = next(compress(count(), map(is_, old[start:], repeat(new[start]))), 0)
     kept = old[start + cut :]

@@ -56,7 +56,7 @@ class Seen(Struct, gc=False):
 def surface(container: list[Any] | dict[str, Any]) -> Seen:
     """One list or dict, without what is inside its items."""
     containers, dicts = [container, _END], [container] if type(container) is dict else []
-    held = tuple(get_referents(*containers))
+    held = get_referents(*containers)
     return Seen(containers, dicts, [*container] if dicts else [], (), addresses(held), held)
 
 
@@ -95,7 +95,7 @@ def throughout(value: Any) -> Seen:
                     todo.append(item)
     if empties:
         containers += *empties, _END
-    held = tuple(get_referents(*containers))
+    held = get_referents(*containers)
     keys = [*_flat(dicts)] if dicts else []
     return Seen(containers, dicts, keys, tuple(buffers), addresses(held), held)
 

@@ -42,7 +42,15 @@ _methods_of = attrgetter(*_METHODS)
 class ToolConfig(UserDict[str, Any]):
     """The config of one call. Most tools never look at it, so it is made on demand."""
 
-    def __init__(self, source: Callable[[], Any], has_callbacks: bool, call_id: str | None) -> None:
+    def __init__(
+        self,
+        source: Callable[[], Any],
+        has_callbacks: bool,
+        call_id: str | None,
+        may_be_traced: bool,
+    ) -> None:
+        """A run that is traced has callbacks. But other code may have begun a trace since."""
+        self.may_be_traced = may_be_traced
         self.source, self.has_callbacks, self.call_id = source, has_callbacks, call_id
 
     @cached_property
@@ -129,7 +137,7 @@ def _is_call_id(mark: Any) -> bool:
 
 def _is_watched(tool: BaseTool) -> bool:
     """Say whether anything but the config's callbacks would notice a call through LangChain."""
-    if tool.callbacks or tool.verbose or get_debug() or _tracing_v2_is_enabled():
+    if tool.callbacks or tool.verbose or get_debug():
         return True
     for variable, _, _, switch in _configure_hooks:
         if variable.get() is not None or (switch and switch in os.environ):
@@ -157,7 +165,11 @@ class Invoker:
 
     def shortcut(self, attribute: str, call: ToolCall, config: ToolConfig) -> Shortcut | None:
         tool = self.tool
-        if config.has_callbacks or call["id"] is None:
+        if (
+            config.has_callbacks
+            or call["id"] is None
+            or (config.may_be_traced and _tracing_v2_is_enabled())
+        ):
             return None
         if attribute not in self._shortcuts:
             self._shortcuts[attribute] = Shortcut.of(tool, attribute)

@@ -236,8 +236,9 @@ class _Batch:
         scope, given = self.scope, self.config
         if given is None and scope is not None:
             has_callbacks = bool(scope.run.settings.config.get("callbacks"))
-            return ToolConfig(lambda: scope.config, has_callbacks, call["id"])
-        return ToolConfig(lambda: given, bool(given["callbacks"]), call["id"])
+            is_wrapped = bool(self.node._wrap or self.node._awrap)
+            return ToolConfig(lambda: scope.config, has_callbacks, call["id"], is_wrapped)
+        return ToolConfig(lambda: given, bool(given["callbacks"]), call["id"], True)
 
     def _request(self, call: ToolCall) -> ToolCallRequest:
         tools = self.node._tools_by_name
