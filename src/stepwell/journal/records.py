@@ -40,6 +40,8 @@ EXPIRED = {"$": "expired"}
 
 _Microseconds: TypeAlias = Annotated[int, msgspec.Meta(ge=-(10**16), le=10**17)]
 """Since 1970, and within the years that a `datetime` has."""
+Deadline: TypeAlias = Annotated[float, msgspec.Meta(ge=-62_135_596_800, le=253_402_300_799)]
+"""In seconds since 1970: from the year 1 to the year 9999."""
 
 
 class _Part(Struct, omit_defaults=True, gc=False):
@@ -92,8 +94,7 @@ class Question(_Part):
     id: str
     value: Tree
     schema: Tree = None
-    due: float | None = None
-    """Seconds since 1970."""
+    due: Deadline | None = None
 
 
 class _Record(_Part, tag_field="type", tag=str.lower):

@@ -11,7 +11,7 @@ from stepwell.checkpoint.address import checked_thread_id
 from stepwell.checkpoint.backend import Append, Release
 from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.errors import ConcurrencyError, UnstorableValueError
-from stepwell.journal.records import Record
+from stepwell.journal.records import Deadline, Record
 
 Entry: TypeAlias = tuple[str, int, Record]
 """A record after its namespace and its seq."""
@@ -36,7 +36,7 @@ class Summary(Struct):
     status: str
     graph: str
     metadata: dict[str, Any]
-    due: float | None = None
+    due: Deadline | None = None
 
 
 def is_taken(saver: BaseCheckpointSaver, thread_id: str) -> bool:
