@@ -1,5 +1,6 @@
 """The program that the commands are tried on."""
 
+import asyncio
 import operator
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -40,6 +41,7 @@ def review(order):
 
 
 async def ship(order):
+    await asyncio.sleep(60 if Path("slow").exists() else 0)
     if Path("down").exists():
         raise RuntimeError(f"no carrier for {order['item']} on {order.get('card')}")
     return {"log": ["shipped" if order["approved"] else "dropped"]}

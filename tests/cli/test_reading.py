@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from stepwell.cli import COMMANDS
+from stepwell.cli import COMMANDS, output
 
 CARD = "6222020200112233"
 READERS = [
@@ -200,6 +200,18 @@ def test_json_is_utf8_and_tables_survive_in_any_locale(shop):
         json.loads(process("inbox", "--json", PYTHONIOENCODING="ascii").stdout)[0]["value"] == "茶"
     )
     assert process("inbox", PYTHONIOENCODING="ascii").stdout.endswith(b"\\u8336\n")
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_long_work_shows_progress(capsys, monkeypatch, is_terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    assert list(output.with_progress(range(3), "Threads", 3)) == [0, 1, 2]
+    assert capsys.readouterr() == ("", "")
+    for name in "_BAR_SECONDS", "_LOG_SECONDS":
+        monkeypatch.setattr(output, name, 0)
+    assert list(output.with_progress(range(3), "Threads", 3)) == [0, 1, 2]
+    assert ("3/3" if is_terminal else "Threads: 3 of 3") in capsys.readouterr().err
 
 
 def test_a_shell_completes_commands_options_and_threads(shop):

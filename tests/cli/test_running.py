@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,7 +21,7 @@ def test_the_starter_project_works_and_passes_its_own_tests(stepwell):
     assert stepwell("new", ".").status == 0
     paused = stepwell("run", "-t", "r1", "-i", '{"customer": "梅", "amount": 250}')
     assert paused.status == 3
-    assert "Refund 250 to 梅?" in paused.out
+    assert 'Refund 250 to 梅?\n  Answer with {"approved": boolean, "reason"?: string}' in paused.out
     assert "Go on with: stepwell resume r1 --answer JSON" in paused.err
     done = stepwell("resume", "r1", "-a", '{"approved": true}', "--json")
     assert (done.status, done.json["values"]["log"][-1][:8]) == (0, "paid 250")
@@ -123,6 +125,20 @@ def test_a_failed_run_shows_where_and_can_go_on(shop):
     assert "engine" not in failed.err
     assert "6222" not in failed.out + failed.err
     Path("down").unlink()
+    assert shop("resume", "o1", "--json").json["values"]["log"] == ["reserved", "shipped"]
+
+
+def test_ctrl_c_leaves_a_thread_that_can_go_on(shop):
+    Path("slow").touch()
+    command = [sys.executable, "-m", "stepwell.cli", "resume", "o1", "-a", "true"]
+    order(shop)
+    # A shell that runs the tests in the background passes on that SIGINT is to be ignored.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as run:
+        assert run.stderr.readline() == "  ran review\n"
+        run.send_signal(signal.SIGINT)
+        assert ("stepwell resume" in run.stderr.read(), run.wait()) == (True, 130)
+    Path("slow").unlink()
     assert shop("resume", "o1", "--json").json["values"]["log"] == ["reserved", "shipped"]
 
 

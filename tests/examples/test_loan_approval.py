@@ -37,6 +37,7 @@ def run(tmp_path):
 def test_demo_pauses_answers_and_does_not_apply_twice(run, tmp_path):
     (tmp_path / "demo.db").write_text("left from before")
     done = run("demo")
+    assert done.stdout.endswith("stepwell inspect demo.db\n")
     assert done.returncode == 0, done.stderr
     _, applied, answered, history, backtested, again = done.stdout.split("\n$ python ")
     assert [line.split(" (")[0] for line in applied.splitlines() if line.startswith("L-")] == [

@@ -70,5 +70,5 @@ if __name__ == "__main__":
         else:
             assert '".[server]"' in command(2, "serve")
             assert '".[server]"' in command(2, "inspect")
-            assert '".[postgres]"' in command(2, "threads", "postgresql://localhost/none")
+            assert '".[postgres]"' in command(2, "threads", f"postgresql:///x?host={folder}")
     print(f"Python {sys.version.split()[0]}, {sys.argv[1]}: the installed Stepwell works.")

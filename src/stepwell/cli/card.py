@@ -46,9 +46,28 @@ def print_thread(thread: dict[str, Any], is_full: bool = False) -> None:
         say(f"\nQuestion {question['id'][:SHORT_ID]} from {line(question['node'])}", bold=True)
         say(f"  {line(question['value'])}")
         if question["response_schema"]:
-            say(f"  Answer's schema: {fit(as_json(question['response_schema']))}")
+            schema = question["response_schema"]
+            say(f"  Answer with {line(schema) if is_full else fit(line(_sketch(schema)))}")
         if question["deadline"]:
             say(f"  Answer by {moment(question['deadline'])}")
+
+
+def _sketch(schema: Any) -> str:
+    """A JSON schema in the shape of what it describes: {"approved": boolean, "reason"?: string}."""
+    match schema:
+        case {"enum": list(choices)}:
+            return " | ".join(map(as_json, choices))
+        case {"anyOf": list(choices)}:
+            return " | ".join(map(_sketch, choices))
+        case {"properties": dict(fields)}:
+            marks = {name: "" if name in schema.get("required", ()) else "?" for name in fields}
+            parts = (f"{as_json(name)}{marks[name]}: {_sketch(fields[name])}" for name in fields)
+            return "{" + ", ".join(parts) + "}"
+        case {"items": item}:
+            return f"[{_sketch(item)}, ...]"
+        case {"type": str(name)} | {"$ref": str(name)}:
+            return name.rpartition("/")[2]
+    return "any JSON"
 
 
 def names(nodes: Iterable[str]) -> str:

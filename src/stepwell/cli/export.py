@@ -49,6 +49,8 @@ def _writing(path: Path | None) -> Iterator[BinaryIO]:
     if path is None:
         yield sys.stdout.buffer
         return
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent}.")
     descriptor, partial = mkstemp(".partial", f"{new_file(path).name}.", path.parent)
     try:
         with open(descriptor, "wb") as file:

@@ -13,7 +13,7 @@ import typer
 
 T = TypeVar("T")
 
-_LOG_SECONDS = 5.0
+_BAR_SECONDS, _LOG_SECONDS = 0.3, 5.0
 _UNSAFE = "\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 """Beside ASCII's: more controls, marks that reorder or break a line, and what UTF-8 cannot hold."""
 _IN_TEXT = re.compile(f"[\0-\x08\x0b-\x1f{_UNSAFE}]")
@@ -132,19 +132,27 @@ def first(items: Iterable[T], limit: int) -> Iterator[T]:
 
 
 def with_progress(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
-    """A bar on a terminal. A log gets a line every few seconds."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import MofNCompleteColumn, Progress
-
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        console = Console(stderr=True)
-        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            yield from bar.track(items, total, description=what)
-        return
-    shown = time.monotonic()
-    for count, item in enumerate(items, 1):
+    """A log gets a line every few seconds. A terminal gets a bar, unless the work is soon done."""
+    shown, is_terminal, remaining = time.monotonic(), sys.stderr.isatty(), iter(items)
+    for count, item in enumerate(remaining, 1):
         yield item
-        if time.monotonic() - shown >= _LOG_SECONDS:
-            shown = time.monotonic()
-            print(f"{what}: {count}{f' of {total}' if total else ''}", file=sys.stderr)
+        if time.monotonic() - shown < (_BAR_SECONDS if is_terminal else _LOG_SECONDS):
+            continue
+        if is_terminal:
+            yield from _under_a_bar(remaining, what, count, total)
+            return
+        shown = time.monotonic()
+        print(f"{what}: {count}{f' of {total}' if total else ''}", file=sys.stderr)
+
+
+def _under_a_bar(items: Iterator[T], what: str, done: int, total: int | None) -> Iterator[T]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(what, total=total, completed=done)
+        for item in items:
+            yield item
+            bar.advance(task)

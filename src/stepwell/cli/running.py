@@ -85,6 +85,9 @@ def advance(
             _check_input(graph, given)
         updates = graph.astream(given, config, stream_mode="updates", subgraphs=True, **options)
         asyncio.run(_follow(updates))
+    except KeyboardInterrupt:
+        note(f"\nStopped. `stepwell resume` goes on with thread {thread_id!r}.")
+        raise
     except (ConcurrencyError, StorageError, UnknownInterruptError):
         raise
     except Exception as error:
