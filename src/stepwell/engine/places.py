@@ -62,7 +62,8 @@ def place(scope: Scope, kind: str, arguments: Any) -> int:
 
 def _is_taken(scope: Scope, prefix: str, number: int) -> bool:
     """Take a number, and say whether this attempt had given it out already."""
-    return scope.count(f"{prefix}#{number}") > 0
+    # The scope of a LangGraph node counts from other numbers than 0.
+    return Scope.count(scope, f"{prefix}#{number}") > 0
 
 
 def _is_edited(task: Task, kind: str) -> bool:
