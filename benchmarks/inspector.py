@@ -67,7 +67,9 @@ CASES = {
 
 def sample(browser, folder, view, selectors):
     with Processes(folder) as processes, browser.new_context() as context:
-        url, page = processes.start("inspect", "--port", 0).url, context.new_page()
+        page, url = context.new_page(), processes.start("inspect", "--port", 0).url
+        # A new window keeps Chromium busy for a while, with nothing of ours.
+        page.wait_for_timeout(3000)
         page.goto(f"{url}#/{view}", wait_until="commit")
         return page.evaluate(_TIMER, selectors)
 
