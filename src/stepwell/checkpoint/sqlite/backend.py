@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import starmap
 from typing import Any, TypeVar
 
@@ -60,8 +60,9 @@ _READ = """
         (SELECT (number << 32) + ?4 FROM stepwell_threads WHERE thread_id = ?1)
     ORDER BY key {} LIMIT ?5"""
 
-_WAL_PAGES = 128
-"""A short log is soon reused, and syncing a file that does not grow is a third quicker."""
+_WAL_PAGES = 256
+"""A short log is soon reused, and syncing a file that does not grow is twice as quick."""
+_STEPS_BEFORE_GROWING = 16
 _CACHE_PAGES = 64
 """A thread is read once, in order. Fresh memory for that costs more than the reading itself."""
 
@@ -70,7 +71,7 @@ class SqliteBackend:
     blocking = True
 
     def __init__(self, database: SqliteDatabase) -> None:
-        self._database, self._is_in_bulk = database, False
+        self._database, self._is_in_bulk, self._steps = database, False, 0
         database.create_tables("stepwell_journal", FORMAT, (*TABLES, VIEW))
         if database.path:
             database.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
@@ -127,9 +128,23 @@ class SqliteBackend:
         is_one_row = len(appends) == 1 == len(first.rows) and first.release is None
         if is_one_row and database.path and len(first.rows[0].body) < _LARGE_BYTES:
             with database.lock:
+                self._steps += 1
+                if self._steps == _STEPS_BEFORE_GROWING:
+                    self._grow_log()
                 return [_append(database.connection, first)]
         with database.transaction() as cursor:
             return [_append(cursor, append) for append in appends]
+
+    def _grow_log(self) -> None:
+        """To its full length at once, by a write that overflows the cache and is undone."""
+        connection, size = self._database.connection, (_WAL_PAGES + 2 * _CACHE_PAGES) * 4096
+        with suppress(sqlite3.OperationalError):
+            connection.execute("BEGIN IMMEDIATE")
+            try:
+                filler = "INSERT INTO stepwell_records VALUES (0, '', 0, 0, zeroblob(?))"
+                connection.execute(filler, (size,))
+            finally:
+                connection.rollback()
 
     def read(
         self, thread_id: str, ns: str, low: int, high: int, limit: int, newest_first: bool
