@@ -260,4 +260,4 @@ def _is_large(tree: Tree) -> bool:
 def _is_tail(items: Any, whole: Any) -> bool:
     if type(items) is not list or type(whole) is not list or not 0 < len(items) <= len(whole):
         return False
-    return all(map(is_, items, whole[-len(items) :]))
+    return items[0] is whole[-1] if len(items) == 1 else all(map(is_, items, whole[-len(items) :]))

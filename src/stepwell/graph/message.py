@@ -10,21 +10,29 @@ from operator import is_
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import (
+    AIMessage,
     AnyMessage,
     BaseMessage,
     BaseMessageChunk,
+    HumanMessage,
     RemoveMessage,
+    ToolMessage,
     convert_to_messages,
     convert_to_openai_messages,
     message_chunk_to_message,
 )
 from typing_extensions import TypedDict
 
+from stepwell.journal import classes
 from stepwell.journal.structure import same
 
 __all__ = ["REMOVE_ALL_MESSAGES", "AnyMessage", "MessagesState", "add_messages"]
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
+
+# Their stored forms are worked out now, and not in the first turn.
+for _kind in (HumanMessage, AIMessage, ToolMessage):
+    classes.register(_kind)
 
 
 def add_messages(

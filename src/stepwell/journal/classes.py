@@ -27,7 +27,7 @@ from stepwell.journal.codec import (
 from stepwell.journal.structure import attributes, derived, is_model
 
 _Forms = tuple[Callable[[Any, int, dict[str, Any]], None], Thawer]
-_new = object.__new__
+_new, _NO_DEFAULT = object.__new__, object()
 _NOT_FIELDS = frozenset({"$", "$set", "$extra", "$private", "$args"})
 
 
@@ -61,6 +61,7 @@ def register(cls: type) -> Thawer | None:
     return forms[1]
 
 
+@functools.lru_cache(maxsize=256)
 def _forms(cls: type) -> _Forms | None:
     if issubclass(cls, enum.Enum):
         return _enum(cls)
@@ -145,14 +146,11 @@ def _model(cls: Any) -> _Forms:
     def fill(value: Any, depth: int, tree: dict[str, Any]) -> None:
         given = value.__pydantic_fields_set__
         for name, item in value.__dict__.items():
-            if name in given:
-                tree[name] = item if type(item) is str and item.isascii() else freeze(item, depth)
-            elif name in implied:
-                default = implied[name]
-                if item is not default and (type(item) is not type(default) or item != default):
-                    tree[name] = freeze(item, depth)
-            elif name not in skipped:
-                tree[name] = freeze(item, depth)
+            if name not in given:
+                default = implied.get(name, _NO_DEFAULT)
+                if (type(item) is type(default) and item == default) or name in skipped:
+                    continue
+            tree[name] = item if type(item) is str and item.isascii() else freeze(item, depth)
         if len(given) != len(tree) - 1 or not given <= tree.keys():
             tree["$set"] = sorted(given)
         if value.__pydantic_extra__:

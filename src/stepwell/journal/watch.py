@@ -19,6 +19,7 @@ from stepwell.journal.structure import contents, fingerprint, is_buffer, is_mode
 
 Owner = TypeVar("Owner")
 _BATCH = 128
+_PLAIN = (dict, list)
 _END = (object(),)
 """Follows a container, so that an item which moves to its neighbour shows."""
 _flat = chain.from_iterable
@@ -87,9 +88,9 @@ def throughout(value: Any) -> Seen:
             buffers += [(one, fingerprint(one))] if is_buffer(one) else ()
             continue
         for item in inside:
-            if (cls := type(item)) not in ATOMS:
+            if type(item) not in ATOMS:
                 # Most of a message's containers are empty, and those can share one end.
-                if (cls is dict or cls is list) and not item:
+                if type(item) in _PLAIN and not item:
                     empties.append(item)
                 else:
                     todo.append(item)
