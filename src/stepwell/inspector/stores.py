@@ -59,7 +59,9 @@ class _File(SqliteDatabase):
 
     def _open(self, version: tuple[int, ...]) -> None:
         uri = f"{Path(self.path).as_uri()}?mode=ro&immutable={int(len(version) > 1)}"
-        self.connection = sqlite3.connect(uri, PATIENCE_SECONDS, uri=True, check_same_thread=False)
+        self.connection = sqlite3.connect(
+            uri, timeout=PATIENCE_SECONDS, uri=True, check_same_thread=False
+        )
         self._opened_at = version
 
     def execute(self, sql: str, parameters: Parameters = ()) -> list[Any]:

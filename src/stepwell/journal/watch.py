@@ -28,7 +28,7 @@ _flat = chain.from_iterable
 class Seen(Struct, gc=False):
     """Some containers, and what they held."""
 
-    containers: list[Any]
+    containers: tuple[Any, ...]
     dicts: list[dict[Any, Any]]
     """Their referents leave out keys that are strings."""
     keys: list[Any]
@@ -56,7 +56,7 @@ class Seen(Struct, gc=False):
 
 def surface(container: list[Any] | dict[str, Any]) -> Seen:
     """One list or dict, without what is inside its items."""
-    containers, dicts = [container, _END], [container] if type(container) is dict else []
+    containers, dicts = (container, _END), [container] if type(container) is dict else []
     held = get_referents(*containers)
     return Seen(containers, dicts, [*container] if dicts else [], (), addresses(held), held)
 
@@ -96,9 +96,9 @@ def throughout(value: Any) -> Seen:
                     todo.append(item)
     if empties:
         containers += *empties, _END
-    held = get_referents(*containers)
+    held = get_referents(*(every := tuple(containers)))
     keys = [*_flat(dicts)] if dicts else []
-    return Seen(containers, dicts, keys, tuple(buffers), addresses(held), held)
+    return Seen(every, dicts, keys, tuple(buffers), addresses(held), held)
 
 
 class _Batch(Generic[Owner]):
@@ -112,7 +112,7 @@ class _Batch(Generic[Owner]):
         if self.whole is None and len(self.seen) > 2:
             each = self.seen.values()
             self.whole = Seen(
-                [*_flat([one.containers for one in each])],
+                (*_flat([one.containers for one in each]),),
                 [*_flat([one.dicts for one in each])],
                 [*_flat([one.keys for one in each])],
                 (*_flat([one.buffers for one in each]),),
