@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
@@ -273,3 +274,24 @@ def test_the_commands_that_replay_speak_json_too(shop):
     assert imported.json == {"imported": 0, "skipped": 1, "failed": []}
     Path("old.py").write_text("from langgraph.graph import END\n")
     assert shop("migrate", "old.py", "--json").json["changed"] == ["old.py"]
+
+
+def test_json_becomes_the_types_that_the_schema_declares(stepwell):
+    Path("workflow.py").write_text(
+        "from decimal import Decimal\n"
+        "from typing import TypedDict\n"
+        "from stepwell.graph import StateGraph\n"
+        "State = TypedDict('State', {'fee': Decimal, 'total': Decimal})\n"
+        "graph = StateGraph(State).add_node('triple', lambda s: {'total': s['fee'] * 3})\n"
+        "graph = graph.set_entry_point('triple').compile()\n"
+    )
+    graph = "workflow.py:graph"
+    refused = stepwell("run", graph, "-i", '{"fee": "a lot"}')
+    assert refused.status == 2 and "--input does not fit" in refused.err and "fee" in refused.err
+    assert stepwell("run", graph, "-t", "t", "-i", '{"fee": "0.10"}').status == 0
+    edit = "--at", 0, "--set", '{"fee": "0.70"}', "--into", "u", "-g", graph
+    assert stepwell("fork", "t", *edit).status == 0
+    assert stepwell("resume", "u", "-g", graph).status == 0
+    with open_saver("stepwell.db") as saver:
+        totals = [saver.get(thread)["channel_values"]["total"] for thread in "tu"]
+    assert totals == [Decimal("0.30"), Decimal("2.10")]

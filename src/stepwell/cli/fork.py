@@ -63,6 +63,8 @@ def command(
         seen, actor = find_step(saver, thread, None)[0].checkpoint_id, running.actor_of(actor)
         with program_output():
             loaded = running.graph_of(saver, known, graph) if edits or not head.is_latest else None
+        if loaded is not None:
+            values = running.as_declared("--set", loaded.plan, loaded.plan.state, values)
         if into is None:
             step = head.checkpoint.step
             confirm(f"Thread {thread!r} will go on from step {step}, on a new branch.", yes)

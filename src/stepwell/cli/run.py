@@ -55,6 +55,7 @@ def command(
     options = running.run_options(actor, context, config)
     with program_output():
         _, loaded = load_graph(spec_of(graph))
+    given = running.as_declared("--input", loaded.plan, loaded.plan.input, given)
     with open_store(db, create=True) as saver, running.attached(loaded, saver, db) as loaded:
         known, head = saver.thread(thread_id), saver.load(Address(thread_id))
         if known and head and known.status != "running":

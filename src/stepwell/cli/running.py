@@ -18,9 +18,11 @@ from stepwell.cli.options import json_object, json_value
 from stepwell.cli.output import emit, line, note
 from stepwell.cli.project import PROJECT, load_graphs, spec_of
 from stepwell.cli.reading import describe
+from stepwell.engine.plan import Plan, Shape
 from stepwell.errors import ConcurrencyError, StorageError, UnknownInterruptError, is_invalid_resume
 from stepwell.graph.compiled import AnyGraph
 from stepwell.graph.shape import keyed_shape
+from stepwell.graph.typed import typed
 
 
 def graph_of(saver: BaseCheckpointSaver, thread: ThreadInfo, given: str | None) -> AnyGraph:
@@ -144,3 +146,11 @@ def _why(error: Exception) -> str:
         return str(error)
     parts = (": ".join([*map(str, one["loc"]), one["msg"]]) for one in error.errors())
     return "; ".join(parts) + "."
+
+
+def as_declared(option: str, plan: Plan, shape: Shape, values: Any) -> Any:
+    """JSON has no dates, decimals or dataclasses, so each value is made what its field declares."""
+    try:
+        return typed(plan, shape, values)
+    except ValueError as error:
+        raise ValueError(f"{option} does not fit the graph's schema. {error}") from None

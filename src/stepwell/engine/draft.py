@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stepwell.engine.plan import ROOT, Plan, Shape
 from stepwell.engine.task import NOTHING
-from stepwell.journal.codec import ATOMS
+from stepwell.journal.codec import ATOMS, bulk
 from stepwell.journal.structure import attributes, clone, same
 from stepwell.journal.watch import Seen, throughout
 
@@ -77,9 +77,10 @@ class Draft(Struct, eq=False):
                 and name not in plan.untracked
                 and name not in shape.hidden
             }
-            given.update({name: clone(value) for name, value in self.originals.items()})
-            if is_stored and shape.build is None:
-                self.seen = {name: throughout(given[name]) for name in self.originals}
+            with bulk():
+                given.update({name: clone(value) for name, value in self.originals.items()})
+                if is_stored and shape.build is None:
+                    self.seen = {name: throughout(given[name]) for name in self.originals}
         for name, compute in shape.managed.items():
             given[name] = compute(remaining)
         self.given = given

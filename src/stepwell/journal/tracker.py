@@ -162,11 +162,12 @@ class Tracker:
         if depth > MAX_DEPTH:
             raise too_deep()
         if old is None or not _builds_on(value, old):
-            tree = freeze(value, depth)
-            self._release(old)
-            # What has been edited in place once will be again.
-            opens = old is not None and old.edited and old.items is None
-            return self._follow(thaw(tree), tree, parent, opens)
+            with bulk():
+                tree = freeze(value, depth)
+                self._release(old)
+                # What has been edited in place once will be again.
+                opens = old is not None and old.edited and old.items is None
+                return self._follow(thaw(tree), tree, parent, opens)
         if old.items is None:
             self._open(old)
         live = value if value is old.live else value.copy()

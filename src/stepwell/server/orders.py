@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct, structs
 
 from stepwell.graph.compiled import AnyGraph
+from stepwell.graph.typed import typed
 from stepwell.server.database import Database, Sql
 from stepwell.server.tables import Run, insert
-from stepwell.server.typed import typed
 from stepwell.types import Command, Send
 
 

@@ -12,6 +12,7 @@ from pydantic import Field, Json
 
 from stepwell.engine.plan import Plan, Shape
 from stepwell.engine.questions import is_question_id
+from stepwell.graph.typed import typed
 from stepwell.server import admission, following, page, tables
 from stepwell.server.bodies import Body, Id, Object, RunBody, Text
 from stepwell.server.errors import RefusedError
@@ -19,7 +20,6 @@ from stepwell.server.looking import THREAD_ID, Look, Looker
 from stepwell.server.routes import assistants, states
 from stepwell.server.routes.common import Call, Caller
 from stepwell.server.routes.inspector import reply
-from stepwell.server.typed import typed
 from stepwell.types import Overwrite, StateUpdate
 
 router = APIRouter(prefix=page.API, include_in_schema=False)

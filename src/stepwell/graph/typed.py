@@ -1,4 +1,4 @@
-"""JSON from a form, as the types that a graph declares."""
+"""JSON from a form or a command line, as the types that a graph declares."""
 
 from typing import Any
 
