@@ -23,7 +23,7 @@ from langchain_core.messages import (
 )
 from typing_extensions import TypedDict
 
-from stepwell.journal import classes
+from stepwell.journal.codec import freeze
 from stepwell.journal.structure import same
 
 __all__ = ["REMOVE_ALL_MESSAGES", "AnyMessage", "MessagesState", "add_messages"]
@@ -31,8 +31,7 @@ __all__ = ["REMOVE_ALL_MESSAGES", "AnyMessage", "MessagesState", "add_messages"]
 REMOVE_ALL_MESSAGES = "__remove_all__"
 
 # Their stored forms are worked out now, and not in the first turn.
-for _kind in (HumanMessage, AIMessage, ToolMessage):
-    classes.register(_kind)
+freeze([HumanMessage(""), AIMessage(""), ToolMessage("", tool_call_id="")])
 
 
 def add_messages(

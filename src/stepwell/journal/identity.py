@@ -20,16 +20,16 @@ _FEW = 16
 def addresses(items: list[Any]) -> bytes:
     """Where each item is in memory. That stands for the items only as long as they are alive.
 
-    Comparing these is five times as quick as `is` on each. No other thread may hold the list.
+    Comparing these is five times as quick as `is` on each. No other thread may edit the list.
     """
     start = _pointer_at(id(items) + _ITEMS).value or 0
     return _memory[start : start + _WORD * len(items)]  # type: ignore[return-value]
 
 
-def shared_start(a: Sequence[Any], b: Sequence[Any]) -> int:
-    """How many items at the start of two lists are the very same objects."""
+def shared_start(a: list[Any], b: list[Any]) -> int:
+    """How many items at the start of two lists are the very same objects. See `addresses`."""
     shorter, longer = (a, b) if len(a) < len(b) else (b, a)
-    if len(shorter) > _FEW and addresses([*longer]).startswith(addresses([*shorter])):
+    if len(shorter) > _FEW and addresses(longer).startswith(addresses(shorter)):
         return len(shorter)
     return next(compress(count(), map(is_not, a, b)), len(shorter))
 
@@ -40,7 +40,7 @@ def shared_end(a: Sequence[Any], b: Sequence[Any], start: int) -> int:
     return min(next(compress(count(), map(is_not, reversed(a), reversed(b))), most), most)
 
 
-def slid_by(old: Sequence[Any], new: Sequence[Any], start: int) -> int:
+def slid_by(old: list[Any], new: list[Any], start: int) -> int:
     """How many items a long list lost at `start`, if it has kept all after those. Otherwise 0."""
     if min(len(old), len(new)) - start < 4 * _FEW:
         return 0

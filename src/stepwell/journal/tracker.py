@@ -185,7 +185,7 @@ class Tracker:
 
     def _adopt_list(self, live: list[Any], part: _Part, depth: int) -> None:
         items, parts = part.items, part.parts
-        start = shared_start(live, items)
+        start = shared_start(live.copy() if live is part.live else live, items)
         end = shared_end(live, items, start) if start < len(items) else 0
         if part.edited and (inside := _edited(parts)):
             start, end = min(start, inside[0]), min(end, len(items) - 1 - inside[-1])

@@ -108,7 +108,7 @@ class _Batch(Generic[Owner]):
         self.seen: dict[Owner, Seen] = {}
         self.whole: Seen | None = None
 
-    def changed(self) -> Iterable[Owner]:
+    def join(self) -> None:
         if self.whole is None and len(self.seen) > 2:
             each = self.seen.values()
             self.whole = Seen(
@@ -118,6 +118,9 @@ class _Batch(Generic[Owner]):
                 (*_flat([one.buffers for one in each]),),
                 b"".join([one.addresses for one in each]),
             )
+
+    def changed(self) -> Iterable[Owner]:
+        self.join()
         if self.whole is not None and self.whole.is_intact():
             return ()
         return [owner for owner, seen in self.seen.items() if not seen.is_intact()]
@@ -138,6 +141,7 @@ class Watch(Generic[Owner]):
         if batch.whole is not None:
             batch.whole.extend(seen)
         if len(batch.seen) == _BATCH or len(seen.containers) > _BATCH:
+            batch.join()
             self._full.add(batch)
             self._open[is_restless] = _Batch()
 

@@ -43,7 +43,8 @@ def native(value: Any) -> Any:
 def checked(returned: Any, call: ToolCall, key: str | None) -> Any:
     """See that a tool has answered its call. `key` is None if the state is a list of messages."""
     if isinstance(returned, ToolMessage):
-        returned.content = msg_content_output(returned.content)
+        if type(returned.content) is not str:
+            returned.content = msg_content_output(returned.content)
         return returned
     returned = native(returned)
     if isinstance(returned, Command):
