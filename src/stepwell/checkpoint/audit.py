@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from stepwell.journal.changes import Change, diff
+from stepwell.checkpoint.address import Address
+from stepwell.checkpoint.steps import changes_in
+from stepwell.journal.changes import Change
 from stepwell.journal.codec import Tree, thaw
 from stepwell.journal.reader import Head
 from stepwell.journal.records import (
@@ -22,7 +24,6 @@ from stepwell.journal.records import (
     Note,
     Steered,
     Target,
-    seq_of,
 )
 
 if TYPE_CHECKING:
@@ -103,12 +104,7 @@ def _unfinished(head: Head) -> Checkpoint:
 
 
 def _changes(saver: BaseCheckpointSaver, thread_id: str, ns: str, head: Head) -> list[Change]:
-    """A record that holds the whole state, or borrows it, does not itself say what changed."""
-    record = head.checkpoint
-    changes = record.changes
-    if record.parent and (record.base == seq_of(record.id) or any(c[0] == "copy" for c in changes)):
-        parent = saver.reader(thread_id, ns).at(record.parent)
-        changes = diff(parent.tree if parent else {}, head.tree)
+    changes = changes_in(saver, Address(thread_id, ns), head.checkpoint, head)
     # Thawed now, since the reader edits these trees as it moves on.
     return [
         [c[0], c[1], thaw(c[-1]) if c[0] != "del" else None]

@@ -77,7 +77,9 @@ class RowCodec:
                 try:
                     record = decode_checkpoint(body) if row.is_checkpoint else decode(body)
                 except msgspec.ValidationError:
-                    record = records.decode(body)
+                    # This names the cause if it is a newer format.
+                    records.decode(body)
+                    raise
                 found.append(Stored(row.seq, record, len(row.body)))
         except (msgspec.DecodeError, ValueError, TypeError, IndexError, RecursionError) as error:
             raise CorruptRecordError(

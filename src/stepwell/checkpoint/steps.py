@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from stepwell.checkpoint.address import Address
 from stepwell.checkpoint.shown import Shown
-from stepwell.journal.changes import Change, apply, diff, equal
+from stepwell.journal.changes import Change, apply, diff, equal, equal_start
 from stepwell.journal.codec import Tree
-from stepwell.journal.identity import shared_start
-from stepwell.journal.reader import LAST
+from stepwell.journal.reader import LAST, Head
 from stepwell.journal.records import BOOKS, MASK, Checkpoint, seq_of
 
 if TYPE_CHECKING:
@@ -39,13 +38,23 @@ def locate(saver: BaseCheckpointSaver, thread_id: str, start: str) -> Address | 
     return None
 
 
+def changes_in(
+    saver: BaseCheckpointSaver, at: Address, record: Checkpoint, head: Head | None = None
+) -> list[Change]:
+    """A record that holds the whole state, or borrows it, does not itself say what changed.
+
+    A caller that has the record's `head` spares a second reading of it.
+    """
+    is_whole = record.base == seq_of(record.id) or any(c[0] == "copy" for c in record.changes)
+    if not (record.parent and is_whole):
+        return record.changes
+    parent = saver.reader(at.thread_id, at.ns).at(record.parent)
+    head = head or saver.reader(at.thread_id, at.ns).at(record.id)
+    return diff(parent.tree if parent else {}, head.tree if head else {})
+
+
 def changed_fields(saver: BaseCheckpointSaver, at: Address, record: Checkpoint) -> list[str]:
-    """A record that holds the whole state, or borrows it, does not itself say what changed."""
-    changes = record.changes
-    if record.base == seq_of(record.id) or any(change[0] == "copy" for change in changes):
-        ids = record.parent, record.id
-        heads = (saver.reader(at.thread_id, at.ns).at(one) if one else None for one in ids)
-        changes = diff(*(head.tree if head else {} for head in heads))
+    changes = changes_in(saver, at, record)
     return list(dict.fromkeys(one[1][0] for one in changes if one[1][0] not in BOOKS))
 
 
@@ -76,10 +85,7 @@ def _same_start(old: Tree, new: Tree) -> int:
     """How many items of two lists need not be masked. One that they share is left to compare."""
     if type(old) is not list or type(new) is not list:
         return 0
-    start, shorter = shared_start(old, new), min(len(old), len(new))
-    while start < shorter and equal(old[start], new[start]):
-        start += 1
-    return max(start - 1, 0)
+    return max(equal_start(old, new) - 1, 0)
 
 
 def _told(change: Change, undo: Change) -> Iterator[Difference]:

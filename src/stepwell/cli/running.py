@@ -17,7 +17,7 @@ from stepwell.cli.graphs import load_graph
 from stepwell.cli.options import json_object, json_value
 from stepwell.cli.output import emit, line, note
 from stepwell.cli.project import PROJECT, load_graphs, spec_of
-from stepwell.cli.reading import describe
+from stepwell.cli.reading import describe, path_of
 from stepwell.engine.plan import Plan, Shape
 from stepwell.errors import ConcurrencyError, StorageError, UnknownInterruptError, is_invalid_resume
 from stepwell.graph.compiled import AnyGraph
@@ -112,7 +112,7 @@ def _check_input(graph: AnyGraph, given: Any) -> None:
 
 async def _follow(updates: AsyncIterator[Any]) -> None:
     async for namespace, update in updates:
-        path = [part.partition(":")[0] for part in namespace]
+        path = [*map(path_of, namespace)]
         for node in update:
             if not node.startswith("__"):
                 note(f"  ran {line('/'.join([*path, node]))}")

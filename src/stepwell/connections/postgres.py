@@ -23,7 +23,6 @@ T = TypeVar("T")
 Connection: TypeAlias = psycopg.Connection[Any]
 Parameters = Sequence[Any] | Mapping[str, Any]
 
-_IDLE = int(psycopg.pq.TransactionStatus.IDLE)
 _MODE = {"autocommit": True, "row_factory": tuple_row, "cursor_factory": psycopg.Cursor}
 # Without these, a server that vanishes with no reset blocks its clients for hours.
 _TIMEOUTS = {
@@ -179,10 +178,10 @@ class _OwnPool:
             self._slots.put(None)
         # Keyed by process: a forked child must neither use nor close its parent's sockets.
         self._idle: dict[int, list[Connection]] = {}
-        self._closer, self._is_closed = weakref.finalize(self, _close_idle, self._idle), False
+        self._closer = weakref.finalize(self, _close_idle, self._idle)
 
     def take(self) -> Connection:
-        if self._is_closed:
+        if not self._closer.alive:
             raise PoolClosed("This saver or store is closed. Use it inside its `with` block.")
         try:
             self._slots.get(timeout=PATIENCE_SECONDS)
@@ -201,7 +200,7 @@ class _OwnPool:
             raise
 
     def give_back(self, connection: Connection) -> None:
-        if not self._is_closed and _is_idle(connection):
+        if self._closer.alive and _is_idle(connection):
             self._idle.setdefault(os.getpid(), []).append(connection)
         else:
             # What broke one connection has most likely broken those that wait beside it.
@@ -210,7 +209,6 @@ class _OwnPool:
         self._slots.put(None)
 
     def close(self) -> None:
-        self._is_closed = True
         self._closer()
 
 
@@ -241,7 +239,7 @@ class _BorrowedPool:
 
 
 def _is_idle(connection: Connection) -> bool:
-    return connection.pgconn.transaction_status == _IDLE
+    return connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
 
 
 def _close_idle(idle: dict[int, list[Connection]]) -> None:

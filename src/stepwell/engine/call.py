@@ -28,7 +28,7 @@ class Cancelled(BaseException):
 
 
 def call_now(scope: Scope, action: Action, argument: Any) -> Any:
-    """What the sync driver does with a `Call`. Going through the driver takes as long again."""
+    """What the sync driver does with a `Call`. A step that calls this itself saves a round trip."""
     function = action.sync
     if function is None:
         raise TypeError(

@@ -199,7 +199,7 @@ def _recorded(
         )
 
     def call() -> Machine[Any]:
-        if not node.is_guarded:
+        if not node.retries:
             return _attempt(scope_for(1, time.time()), argument)
         return policies.retrying(node, lambda *n: _attempt(scope_for(*n), argument))
 

@@ -66,7 +66,6 @@ class Log:
         """When the run took up its step again, if it has."""
         self._shape = run.settings.shape
         self._has_literals = False
-        self._untracked = run.plan.untracked
         self._nonce = new_nonce()
         self.metadata = stored_metadata(run.settings.config)
         self._is_stamped = bool(run.ns or self.metadata or run.settings.actor or run.mask)
@@ -123,7 +122,7 @@ class Log:
         assert outcome is not None
         shown: list[Written | str] = [*outcome.whole]
         for name, value in outcome.writes:
-            if name in self._untracked or name in outcome.whole:
+            if name in self.run.plan.untracked or name in outcome.whole:
                 continue
             now = values.get(name)
             shown.append(name if now is value else self._written(name, value, now))
@@ -260,4 +259,4 @@ def _is_large(tree: Tree) -> bool:
 def _is_tail(items: Any, whole: Any) -> bool:
     if type(items) is not list or type(whole) is not list or not 0 < len(items) <= len(whole):
         return False
-    return items[0] is whole[-1] if len(items) == 1 else all(map(is_, items, whole[-len(items) :]))
+    return all(map(is_, items, whole[-len(items) :]))

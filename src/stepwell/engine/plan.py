@@ -142,8 +142,10 @@ class Node:
     triggers: tuple[str, ...] = ()
     identity: str | None = None
     """What tells its function from every other in a cache."""
-    is_guarded: bool = False
-    """It has retries or an error handler."""
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.retries) or self.handler is not None
 
     def invoke(self, state: Any, config: Any = None) -> Any:
         """Call the node's function by itself, as a test of it would."""

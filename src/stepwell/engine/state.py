@@ -50,8 +50,8 @@ class State:
         if plan.ephemeral and ends_step:
             for name in plan.ephemeral:
                 values.pop(name, None)
-        if plan.edits_in_place:
-            self.is_exposed = True
+        if plan.edits_in_place and not self.is_exposed:
+            self.is_exposed = bool(impure_writes(plan, outcomes))
         apply(plan, values, outcomes)
         if len(values) != self._ordered or plan.ephemeral:
             self.order()

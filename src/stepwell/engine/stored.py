@@ -31,7 +31,6 @@ from stepwell.journal.writes import pack, spelled_out, unpack
 from stepwell.types import Interrupt, Overwrite, Send
 
 State = dict[str, Tree]
-_NO_KEYS: list[str] = []
 
 
 class Planner:
@@ -45,7 +44,8 @@ class Planner:
     def target(self, target: Destination) -> Target:
         if isinstance(target, str):
             return target
-        arg, shared = target.arg, _NO_KEYS
+        arg = target.arg
+        shared: list[str] = []
         if type(arg) is dict and not self._names.isdisjoint(arg):
             arg, shared = self._without_shared(arg)
         try:

@@ -35,7 +35,7 @@ _POLL_SECONDS = 0.002
 def perform(run: Run, task: Task, is_alone: bool) -> Machine[None]:
     """Leave `task` done, or raise. A task that is alone is also applied to the state."""
     node = run.plan.nodes[task.name]
-    if node.is_guarded and not task.is_applied:
+    if (node.retries or node.handler is not None) and not task.is_applied:
         return _guarded(run, task, node, is_alone)
     return _attempt(Scope(run, task, node, is_alone))
 

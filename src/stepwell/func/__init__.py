@@ -34,9 +34,8 @@ def _node(
 ) -> Node:
     if timeout is not None and action.coroutine is None:
         raise ValueError(sync_timeout(action.name))
-    node = Node(action.name, action, shape, cache=cache, timeout=TimeoutPolicy.coerce(timeout))
-    node.retries, node.is_guarded = retries(retry), bool(retry)
-    return node
+    limit = TimeoutPolicy.coerce(timeout)
+    return Node(action.name, action, shape, retries=retries(retry), cache=cache, timeout=limit)
 
 
 class Task(Generic[P]):

@@ -157,8 +157,7 @@ def _node(graph: Builder, shapes: _Shapes, name: str, spec: NodeSpec, position: 
         shape = shapes.of(
             actions.hints_of(function)[0] or spec.input_schema, spec.reads, only=False
         )
-        action = actions.to_action(function, label)
-        return Node(label, action, shape, retries=policies, is_guarded=bool(policies))
+        return Node(label, actions.to_action(function, label), shape, retries=policies)
 
     node = Node(name, spec.action, shapes.of(spec.input_schema, spec.reads), position)
     node.is_deferred, node.metadata, node.trace = spec.defer, spec.metadata, spec.trace_policy
@@ -176,7 +175,6 @@ def _node(graph: Builder, shapes: _Shapes, name: str, spec: NodeSpec, position: 
             )
             node.handler = companion(label, handler, retries(defaults.get("retry_policy")))
             node.handler.timeout, node.handler.writes = defaults.get("timeout"), node.writes
-        node.is_guarded = bool(node.retries) or node.handler is not None
     if spec.undo is not None:
         node.undo = companion(f"undo {name}", spec.undo, (*node.retries, *undo.DEFAULT_RETRIES))
     return node

@@ -3,35 +3,28 @@
 from __future__ import annotations
 
 import functools
-import os
+import uuid
 from collections.abc import Sequence
 from itertools import compress
 from operator import is_
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import (
-    AIMessage,
     AnyMessage,
     BaseMessage,
     BaseMessageChunk,
-    HumanMessage,
     RemoveMessage,
-    ToolMessage,
     convert_to_messages,
     convert_to_openai_messages,
     message_chunk_to_message,
 )
 from typing_extensions import TypedDict
 
-from stepwell.journal.codec import freeze
 from stepwell.journal.structure import same
 
 __all__ = ["REMOVE_ALL_MESSAGES", "AnyMessage", "MessagesState", "add_messages"]
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
-
-# Their stored forms are worked out now, and not in the first turn.
-freeze([HumanMessage(""), AIMessage(""), ToolMessage("", tool_call_id="")])
 
 
 def add_messages(
@@ -92,12 +85,6 @@ def _ids(messages: Any) -> list[Any] | None:
         return None
 
 
-def _new_id() -> str:
-    """A random UUID, made in a third of the time that `uuid` takes."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
-
-
 @functools.cache
 def _is_final(cls: type) -> bool:
     """Quicker than `isinstance`, which for a model goes through its metaclass."""
@@ -116,7 +103,7 @@ def as_messages(given: Any) -> list[BaseMessage]:
         if not _is_final(cls):
             one = message_chunk_to_message(convert_to_messages([one])[0])
         if one.id is None:
-            one.id = _new_id()
+            one.id = str(uuid.uuid4())
         messages.append(one)
     return messages
 

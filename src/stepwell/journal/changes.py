@@ -136,11 +136,16 @@ def _shared_prefix(a: str, b: str) -> int:
     return low
 
 
-def _diff_list(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bool:
-    shorter = min(len(old), len(new))
-    start = shared_start(old, new)
+def equal_start(old: list[Tree], new: list[Tree]) -> int:
+    """How many items at the start of two lists are equal."""
+    start, shorter = shared_start(old, new), min(len(old), len(new))
     while start < shorter and equal(old[start], new[start]):
         start += 1
+    return start
+
+
+def _diff_list(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bool:
+    start = equal_start(old, new)
     if start == len(old):
         if start < len(new):
             changes.append(["append", path, new[start:]])

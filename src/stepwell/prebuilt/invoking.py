@@ -161,9 +161,7 @@ class Invoker:
 
     def __init__(self, tool: BaseTool) -> None:
         self.tool = tool
-        # One that cannot be made yet, for a name in an annotation, is tried again at first use.
-        made = {attribute: Shortcut.of(tool, attribute) for attribute in ("func", "coroutine")}
-        self._shortcuts: dict[str, Shortcut | None] = {k: v for k, v in made.items() if v}
+        self._shortcuts: dict[str, Shortcut | None] = {}
 
     def shortcut(self, attribute: str, call: ToolCall, config: ToolConfig) -> Shortcut | None:
         tool = self.tool

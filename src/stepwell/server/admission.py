@@ -171,11 +171,9 @@ def _bind(graph: AnyGraph, request: Request, order: Order) -> None:
     if order.command is None or "resume" not in order.command:
         return
     answer, open_ids = order.command["resume"], [question.id for question in state.interrupts]
-    stored_head = saver_of(graph).load(Address(thread_id))
     try:
-        answer = questions.under_present_ids(
-            answer, stored.books(stored_head) if stored_head else {}
-        )
+        if isinstance(answer, dict) and (found := saver_of(graph).load(Address(thread_id))):
+            answer = questions.under_present_ids(answer, stored.books(found))
         answered = list(questions.match(answer, open_ids))
         questions.refuse_late(answered, questions.overdue(state.interrupts), open_ids)
     except UnknownInterruptError as error:
