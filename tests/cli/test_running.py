@@ -117,14 +117,14 @@ def test_a_run_has_its_context_its_config_and_a_lasting_store(shop):
 
 
 def test_a_failed_run_shows_where_and_can_go_on(shop):
-    order(shop, card="6222020200112233")
+    order(shop, card="VISA-WXYZ")
     Path("down").touch()
     failed = shop("resume", "o1", "-a", "true")
     assert failed.status == 1
     assert "Error in ship\n  RuntimeError('no carrier for tea on ***')" in failed.out
     assert 'shop.py", line' in failed.err
     assert "engine" not in failed.err
-    assert "6222" not in failed.out + failed.err
+    assert "VISA" not in failed.out + failed.err
     Path("down").unlink()
     assert shop("resume", "o1", "--json").json["values"]["log"] == ["reserved", "shipped"]
 

@@ -214,12 +214,12 @@ def test_langchains_events_hide_a_secret_input():
     graph = StateGraph(Vault).add_node("a", lambda s: None).set_entry_point("a").compile()
 
     async def collect():
-        given = {"card": "4111-1111", "remark": "use 4111-1111"}
+        given = {"card": "VISA-WXYZ", "remark": "use VISA-WXYZ"}
         return [event async for event in graph.astream_events(given, version="v2")]
 
     events = asyncio.run(collect())
     assert events[0]["data"]["input"] == {"card": "***", "remark": "use ***"}
-    assert "4111" not in repr(events)
+    assert "VISA" not in repr(events)
 
 
 class Open(TypedDict):

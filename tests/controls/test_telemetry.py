@@ -169,7 +169,7 @@ def test_a_cancelled_run_leaves_no_span_open(spans):
 def test_values_show_only_if_asked_and_secrets_never(spans, caplog, monkeypatch, is_asked):
     monkeypatch.setenv("STEPWELL_TELEMETRY_VALUES", str(is_asked))
     caplog.set_level(logging.DEBUG, "stepwell.run")
-    given = {"name": "Ann Lee", "card": "4111-2222"}
+    given = {"name": "Ann Lee", "card": "VISA-WXYZ"}
 
     def fail(state):
         raise ValueError(f"{state['name']} {state['card']}")
@@ -180,7 +180,7 @@ def test_values_show_only_if_asked_and_secrets_never(spans, caplog, monkeypatch,
         graph.compile().invoke(given)
     for text in ([s.to_json() for s in spans()], [vars(record) for record in caplog.records]):
         assert "ValueError" in str(text)
-        assert "4111" not in str(text)
+        assert "VISA" not in str(text)
         assert ("Bo ***" in str(text)) == is_asked
 
 

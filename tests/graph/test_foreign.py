@@ -328,12 +328,12 @@ def test_its_streams_hide_the_threads_secrets(is_async):
     class Vault(Tally, total=False):
         private: Annotated[str, Secret]
 
-    guest = chain(step("4222-2222", [], lambda: "ok"), step("b", [], lambda: "to 4111-1111"))
+    guest = chain(step("4222-2222", [], lambda: "ok"), step("b", [], lambda: "to VISA-WXYZ"))
     builder = OURS.StateGraph(Vault).add_node("guest", guest, reads=["private"])
     graph, modes = builder.set_entry_point("guest").compile(), ["values", "updates", "tasks"]
-    given = {"private": "4111-1111"}
+    given = {"private": "VISA-WXYZ"}
     shown = repr(stream(graph, is_async, given, stream_mode=modes, subgraphs=True))
-    assert "to ***" in shown and "4111" not in shown and "'private': '4" not in shown
+    assert "to ***" in shown and "VISA" not in shown and "'private': 'V" not in shown
 
 
 def test_a_function_can_call_it_through_a_graph_of_one_node(is_async):

@@ -190,5 +190,5 @@ visits = StateGraph(Visit).add_node(book).set_entry_point("book").compile()
 loans, support, reports = _loans(), _support(), _reports()
 
 
-def application(amount, name="Applicant 7", account="6222-0210-0100-1234"):
+def application(amount, name="Applicant 7", account="ICBC-WXYZ-0100-1234"):
     return {"applicant": Applicant(name, Decimal(100_000)), "amount": amount, "account": account}

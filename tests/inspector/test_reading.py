@@ -24,7 +24,7 @@ from tests.inspector.graphs import application
 from tests.inspector.support import KEYS, on
 from tests.server.support import until
 
-ACCOUNT = "6222-0210-0100-1234"
+ACCOUNT = "ICBC-WXYZ-0100-1234"
 AUTH = api_keys({key: Identity(name, name == "reviewer") for name, key in KEYS.items()})
 
 
@@ -155,7 +155,7 @@ def test_no_document_shows_a_secret_even_after_its_field_has_changed(saver, api)
         shown.append(api("changes", thread="t", before=step.get("parent", 0), after=step["seq"]))
     shown.append(api("state", thread="t", at=timeline["head"], path='["account"]', start=1))
     text = json.dumps(shown)
-    assert "Paid into ***" in text and "0210" not in text and "closed-4" not in text
+    assert "Paid into ***" in text and "WXYZ" not in text and "closed-4" not in text
     assert api("field", thread="t", at=timeline["head"], name="findings") == {"text": None}
 
 
