@@ -28,11 +28,15 @@ def repeat(run, schema, node, steps, is_async=False):
     """A graph that runs `node` until the field `n` reaches `steps`."""
 
     def again(state):
-        return "work" if (state["n"] if isinstance(state, dict) else state.n) < steps else END
+        return "work" if state["n"] < steps else END
 
+    def again_on_model(state):
+        return "work" if state.n < steps else END
+
+    router = again if issubclass(schema, dict) else again_on_model
     wrap = awaitable if is_async else lambda function: function
     builder = run.use("graph").StateGraph(schema).add_node("work", wrap(node))
-    return builder.add_edge(START, "work").add_conditional_edges("work", wrap(again))
+    return builder.add_edge(START, "work").add_conditional_edges("work", wrap(router))
 
 
 def increment(state):

@@ -71,16 +71,21 @@ def pydantic_state(run, n):
 
 @workload(1000, "records")
 def unchanged_field(run, n):
-    """A large field that no step changes: a list of records, or one text of 1 KB for each."""
+    """A large field that no step changes: records, read or not, or one text of 1 KB for each."""
 
     class Loaded(Count):
         large: object
 
-    for part, large in {
-        "records": [customer(i) for i in range(n)],
-        "text": text(0, 1000) * n,
-    }.items():
-        assert work_on(run, Loaded, increment, {"large": large}, part=part)["large"] == large
+    def read(state):
+        return {"n": state["n"] + bool(state["large"][0])}
+
+    records = [customer(i) for i in range(n)]
+    for part, large, node in [
+        ("not read", records, increment),
+        ("read", records, read),
+        ("text", text(0, 1000) * n, increment),
+    ]:
+        assert work_on(run, Loaded, node, {"large": large}, part=part)["large"] == large
 
 
 def merge(old, new):

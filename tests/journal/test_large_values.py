@@ -1,14 +1,19 @@
 """Long lists and wide dicts take other ways through the journal than short ones do."""
 
 import copy
+import enum
 import random
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import pytest
 
+from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.checkpoint.sqlite import SqliteSaver
+from stepwell.errors import UnstorableValueError
 from stepwell.graph import END, START, StateGraph
+from tests.engine.support import past, wired
 
 STEPS = 25
 
@@ -106,3 +111,58 @@ def test_history_holds_what_each_step_left(seed, tmp_path):
         history = list(app.get_state_history("t"))[-2::-1]
         assert [repr(one.values["data"]) for one in history] == left
         assert [repr(app.get_state(one.config).values["data"]) for one in history] == left
+
+
+class Kind(enum.StrEnum):
+    A = "a"
+
+
+ODD = [
+    *({key: 1} for key in (Kind.A, 7, None, "$", "\ud800")),
+    *(Kind.A, (1,), {1}, b"a", "\ud800", OrderedDict(a=1), Box(1), True, 1.0, -0.0),
+    *(float("nan"), float("inf"), 2**63, 2**64, -(2**63) - 1, 10**40),
+]
+
+
+def records(odd):
+    return [{"id": n, "tags": [odd if n == 50 else 0.5]} for n in range(100)]
+
+
+@pytest.mark.parametrize("odd", ODD, ids=ascii)
+def test_one_odd_value_among_plain_records_comes_back_exactly(odd):
+    app = wired(">a", State, a=lambda state: None).compile(InMemorySaver())
+    assert repr(app.invoke({"data": records(odd)}, "t")["data"]) == repr(records(odd))
+    assert repr(past(app)[-1].values["data"]) == repr(records(odd))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (1, True),
+        (1, 1.0),
+        (0.0, -0.0),
+        ("a", Kind.A),
+        ([1], (1,)),
+        ({"a": 1}, OrderedDict(a=1)),
+        ({"a": 1}, {Kind.A: 1}),
+        ({"a": 1, "b": 1}, {"b": 1, "a": 1}),
+    ],
+)
+@pytest.mark.parametrize("edges", [">a a>b", ">a >b"])
+def test_an_edit_to_an_equal_value_among_plain_records_is_stored(before, after, edges):
+    def edit(state):
+        state["data"][50]["tags"][0] = after
+
+    app = wired(edges, State, a=edit, b=lambda state: None).compile(InMemorySaver())
+    app.invoke({"data": records(before)}, "t")
+    assert repr(past(app)[-1].values["data"]) == repr(records(after))
+
+
+def test_records_that_each_hold_their_own_list_are_refused():
+    data = records(0)
+    for record in data:
+        record["all"] = data
+    with pytest.raises(UnstorableValueError, match="cycle"):
+        wired(">a", State, a=lambda state: None).compile(InMemorySaver()).invoke(
+            {"data": data}, "t"
+        )

@@ -140,7 +140,7 @@ def _check_values(run: Run) -> None:
     plan, state, tasks = run.plan, run.state, run.frontier.tasks
     for task in tasks:
         if task.outcome is None and task.send is None:
-            new_draft(plan, plan.nodes[task.name].shape, state.values, 1, False)
+            new_draft(plan, plan.nodes[task.name].shape, state.values, 1)
     if plan.state.check is not None:
         done = [t.outcome for t in in_write_order(tasks) if t.outcome and not t.is_applied]
         plan.state.check(state.preview(done))

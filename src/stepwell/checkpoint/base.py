@@ -19,6 +19,7 @@ from stepwell.checkpoint.listing import Age, Moment, ThreadInfo
 from stepwell.checkpoint.rows import Keys, RowCodec
 from stepwell.checkpoint.session import Desk, Session
 from stepwell.checkpoint.shapes import GraphShape, Shapes, with_edits
+from stepwell.checkpoint.source import ThreadSource
 from stepwell.connections.closing import Closing, Done
 from stepwell.constants import INTERRUPT
 from stepwell.effects import Io
@@ -68,22 +69,12 @@ class BaseCheckpointSaver(Closing):
     def io(self, function: Callable[[], Any]) -> Io:
         return Io(function, self.backend.blocking)
 
-    def _fetch(
-        self,
-        thread_id: str,
-        ns: str,
-        low: int,
-        high: int,
-        limit: int,
-        newest_first: bool,
-        only_links: bool = False,
-    ) -> builtins.list[Stored]:
-        rows = self.backend.read(thread_id, ns, low, high, limit, newest_first)
-        return self.codec.page(thread_id, rows, only_links)
+    def _source(self, thread_id: str) -> ThreadSource:
+        return ThreadSource(self.backend, self.codec, thread_id)
 
     def reader(self, thread_id: str, ns: str = "") -> Reader:
         self.desk.collect(thread_id)
-        return Reader(partial(self._fetch, thread_id), ns)
+        return Reader(self._source(thread_id), ns)
 
     def namespaces(self, thread_id: str) -> builtins.list[str]:
         self.desk.collect(thread_id)
@@ -177,7 +168,7 @@ class BaseCheckpointSaver(Closing):
 
     def shape_key(self, thread_id: str, seq: int) -> str:
         """That of the run which wrote the top-level record `seq`."""
-        while page := self._fetch(thread_id, "", 0, seq, _COPY_PAGE, True):
+        while page := self._source(thread_id).page("", 0, seq, _COPY_PAGE, True):
             for stored in page:
                 if key := getattr(stored.record, "shape", ""):
                     return key
@@ -302,7 +293,7 @@ class BaseCheckpointSaver(Closing):
 
         def of_namespace(ns: str) -> Iterator[tuple[str, Stored]]:
             low = 0
-            while page := self._fetch(thread_id, ns, low, upto, _COPY_PAGE, False):
+            while page := self._source(thread_id).page(ns, low, upto, _COPY_PAGE, False):
                 yield from ((ns, stored) for stored in page)
                 low = page[-1].seq + 1
 

@@ -5,16 +5,15 @@ A row's body is the record's JSON or, if it is encrypted, a mark, a key's id and
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import msgspec
-from xxhash import xxh32_intdigest as checksum
+from xxhash import xxh3_64_intdigest
 
 from stepwell.checkpoint.backend import Backend, Row
 from stepwell.errors import CorruptRecordError, StorageError
 from stepwell.journal import records
-from stepwell.journal.reader import Stored
 from stepwell.journal.records import Checkpoint, Record
 
 if TYPE_CHECKING:
@@ -25,6 +24,10 @@ Keys: TypeAlias = bytes | str | Sequence[bytes | str | None] | None
 
 _MARK = b"\1"
 _HEADER_BYTES = 5
+
+
+def checksum(body: bytes) -> int:
+    return xxh3_64_intdigest(body) & 0xFFFFFFFF
 
 
 class EncryptionKeyError(StorageError):
@@ -58,35 +61,25 @@ class RowCodec:
             body = self._header + self._key.seal(thread_id, ns, seq, body)
         return Row(seq, ns, type(record) is Checkpoint, checksum(body), body)
 
-    def stored(self, thread_id: str, row: Row) -> Stored:
-        return self.page(thread_id, [row])[0]
-
-    def page(self, thread_id: str, rows: list[Row], only_links: bool = False) -> list[Stored]:
-        """Empties `rows` as it goes, so that the records can have their memory."""
-        found, is_sealed, decode = [], self._key is not None, records.decode_whole
-        decode_checkpoint = records.decode_link if only_links else decode
-        mark = _MARK[0]
-        rows.reverse()
+    def record(
+        self, thread_id: str, row: Row, decode: Callable[[bytes], Any] = records.decode
+    ) -> Any:
+        body = row.body
         try:
-            for _ in range(len(rows)):
-                body = (row := rows.pop()).body
-                if checksum(body) != row.checksum:
-                    raise ValueError("its checksum does not match")
-                if is_sealed or body[0] == mark:
-                    body = self._opened(thread_id, row)
-                try:
-                    record = decode_checkpoint(body) if row.is_checkpoint else decode(body)
-                except msgspec.ValidationError:
-                    # This names the cause if it is a newer format.
-                    records.decode(body)
-                    raise
-                found.append(Stored(row.seq, record, len(row.body)))
+            if checksum(body) != row.checksum:
+                raise ValueError("its checksum does not match")
+            if self._key is not None or body[0] == _MARK[0]:
+                body = self._opened(thread_id, row)
+            try:
+                return decode(body)
+            except msgspec.ValidationError:
+                records.check_format_of(body)
+                raise
         except (msgspec.DecodeError, ValueError, TypeError, IndexError, RecursionError) as error:
             raise CorruptRecordError(
                 f"Record {row.seq} of thread {thread_id!r} is corrupt: {error}. Restore the store "
                 "from a backup, or go on from an earlier checkpoint."
             ) from error
-        return found
 
     def _opened(self, thread_id: str, row: Row) -> bytes:
         body = row.body

@@ -52,7 +52,7 @@ class Shapes:
         if not key or (found := self._backend.shape(key)) is None:
             return None
         row = Row(0, _SPACE, False, int.from_bytes(found[:4]), found[4:])
-        return self._codec.stored(key, row).record.value  # type: ignore[union-attr, no-any-return]
+        return self._codec.record(key, row).value  # type: ignore[no-any-return]
 
     def each(self, keys: Iterable[str]) -> Iterator[Keyed]:
         return (Keyed(key, shape) for key in keys if (shape := self.get(key)) is not None)

@@ -33,7 +33,7 @@ def locate(saver: BaseCheckpointSaver, thread_id: str, start: str) -> Address | 
         return None
     for ns in sorted(saver.namespaces(thread_id)):
         for row in saver.backend.read(thread_id, ns, seq, seq, 1, False):
-            found = getattr(saver.codec.stored(thread_id, row).record, "id", "")
+            found = getattr(saver.codec.record(thread_id, row), "id", "")
             return Address(thread_id, ns, found) if found.startswith(start) else None
     return None
 

@@ -35,9 +35,8 @@ def enter(scope: Scope, undo: Node, outcome: Outcome) -> None:
         entry["input"] = send.arg | wrote if type(send.arg) is dict else send.arg
     elif run is not root:
         # The subgraph will be gone by then, so the state that its node left is kept.
-        entry["input"] = new_draft(
-            run.plan, undo.shape, run.state.preview([outcome]), 0, False
-        ).view
+        values, shape = run.state.preview([outcome]), undo.shape
+        entry["input"] = new_draft(run.plan, shape, values, 0, shape.names).view
     else:
         # A later visit of the node may write over these, such as the id of a charge.
         entry["wrote"] = {
@@ -68,7 +67,7 @@ def next_undo(run: Run) -> list[Destination]:
     if all(key in values and same(value, values[key]) for key, value in entry["wrote"].items()):
         return [name]
     shape = run.plan.nodes[name].shape
-    return [Send(name, new_draft(run.plan, shape, values | entry["wrote"], 0, True).view)]
+    return [Send(name, new_draft(run.plan, shape, values | entry["wrote"], 0, shape.names).view)]
 
 
 def place_of(scope: Scope | None) -> dict[str, Any]:

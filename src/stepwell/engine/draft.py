@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from operator import is_
 from typing import Any
 
@@ -12,7 +12,7 @@ from stepwell.engine.plan import ROOT, Plan, Shape
 from stepwell.engine.task import NOTHING
 from stepwell.journal.codec import ATOMS, bulk
 from stepwell.journal.structure import attributes, clone, same
-from stepwell.journal.watch import Seen, throughout
+from stepwell.journal.tracker import Tracker
 
 
 def new_draft(
@@ -20,15 +20,15 @@ def new_draft(
     shape: Shape,
     values: dict[str, Any],
     remaining: int,
-    private: bool,
-    is_stored: bool = False,
+    private: Collection[str] = (),
+    tracker: Tracker | None = None,
 ) -> Draft:
-    """With `private` it has copies of the values. Those of a state that `is_stored` are trees."""
+    """It has copies of the `private` fields, which the state's tracker can make more quickly."""
     if shape.is_everything and not private:
         made = Draft(shape, values, values.copy())
     else:
         made = Draft(shape, values)
-        made.select(plan, remaining, private, is_stored)
+        made.select(plan, remaining, private, tracker)
     if plan.reducers:
         made.sizes = sizes = {}
         for name in plan.reducers:
@@ -61,33 +61,42 @@ class Draft(Struct, eq=False):
     """The lengths of the lists that have reducers."""
     is_sent: bool = False
     """The view is a `Send`'s own input, so edits to it are not the state's."""
-    seen: Mapping[str, Seen] = NOTHING
+    is_intact: Mapping[str, Callable[[], bool]] = NOTHING
     """Tells that a copy has not been edited, far sooner than comparing does."""
 
-    def select(self, plan: Plan, remaining: int, private: bool, is_stored: bool) -> None:
+    def select(
+        self, plan: Plan, remaining: int, private: Collection[str], tracker: Tracker | None
+    ) -> None:
         shape, values = self.shape, self.given
-        given = {name: values[name] for name in shape.names if name in values}
+        given = self.given = {name: values[name] for name in shape.names if name in values}
         if shape.hidden and shape.build is None:
-            given = without(given, shape.hidden)
+            given = self.given = without(given, shape.hidden)
         if private:
-            self.originals = {
-                name: value
-                for name, value in given.items()
-                if type(value) not in ATOMS
-                and name not in plan.untracked
-                and name not in shape.hidden
-            }
-            with bulk():
-                given.update({name: clone(value) for name, value in self.originals.items()})
-                if is_stored and shape.build is None:
-                    self.seen = {name: throughout(given[name]) for name in self.originals}
+            self.take_copies(plan, private, tracker)
         for name, compute in shape.managed.items():
             given[name] = compute(remaining)
-        self.given = given
         if shape.build is not None:
             self._build()
         else:
             self.view = given.get(ROOT) if shape.is_root else given.copy()
+
+    def take_copies(self, plan: Plan, names: Collection[str], tracker: Tracker | None) -> None:
+        shape, given = self.shape, self.given
+        originals, tests = {**self.originals}, {**self.is_intact}
+        with bulk():
+            for name in names:
+                value = given.get(name)
+                is_left = name in originals or name in plan.untracked or name in shape.hidden
+                if is_left or type(value) in ATOMS:
+                    continue
+                originals[name] = value
+                if tracker is None or shape.build is not None:
+                    given[name] = clone(value)
+                else:
+                    given[name], tests[name] = tracker.lend(name, value)
+                if self.view is not None and self.view.get(name) is value:
+                    self.view[name] = given[name]
+        self.originals, self.is_intact = originals, tests
 
     def _build(self) -> None:
         assert self.shape.build is not None
@@ -128,11 +137,11 @@ class Draft(Struct, eq=False):
 
     def edited(self) -> dict[str, Any]:
         """The copies that were edited inside."""
-        given, seen = self.given, self.seen
+        given, tests = self.given, self.is_intact
         return {
             name: given[name]
             for name, old in self.originals.items()
-            if not ((name in seen and seen[name].is_intact()) or same(given[name], old))
+            if not ((name in tests and tests[name]()) or same(given[name], old))
         }
 
 

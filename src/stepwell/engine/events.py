@@ -119,7 +119,7 @@ class Events:
             given = self._copy(task.send.arg)
         else:
             values = run.state.export(node.shape.names)
-            given = new_draft(run.plan, node.shape, values, run.stop - run.step, False).view
+            given = new_draft(run.plan, node.shape, values, run.stop - run.step).view
         return self._started(run.task_id(task), task.name, given, run.triggers(task), node.metadata)
 
     def _started(self, id: str, name: str, given: Any, triggers: Any, own: Any) -> dict[str, Any]:

@@ -226,8 +226,12 @@ def _output(run: Run) -> Any:
         keys, state = run.output_keys, run.state
         if run.interrupts is not None and any(task.is_done for task in run.frontier.tasks):
             values = with_finished(run.plan, state.export(run.plan.fields), run.frontier.tasks)
+        elif run.log and run.parent is None:
+            values = state.export(keys)
         else:
-            values = state.export(keys) if run.log and run.parent is None else state.values
+            values = state.values
+            if run.log and not run.is_its_node:
+                state.expose(run.plan.reducers)
         return pick(values, run.single_key or keys)
     finally:
         if run.leaves is not None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from stepwell.constants import START
+from stepwell.engine.reach import reach
 from stepwell.runtime import Runtime
 from stepwell.types import CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
 
@@ -66,6 +67,10 @@ class Shape:
     def is_root(self) -> bool:
         return self.names == (ROOT,)
 
+    @property
+    def is_dict(self) -> bool:
+        return self.build is None and not self.is_root
+
 
 @dataclass(slots=True)
 class Action:
@@ -82,6 +87,14 @@ class Action:
     """Its output crosses a border, where keys that this graph does not know are left behind."""
     only_reads: bool = False
     """It is known not to edit its input."""
+    _keys: frozenset[str] | Literal[False] | None = False
+
+    def reaches(self, shape: Shape) -> Collection[str]:
+        """The fields that it can get hold of when it is given this shape."""
+        if self._keys is False:
+            is_one = self.machine is None and None in (self.sync, self.coroutine)
+            self._keys = reach(self.sync or self.coroutine) if is_one else None
+        return self._keys if shape.is_dict and self._keys is not None else shape.names
 
     def invoke(self, state: Any, config: Any = None) -> Any:
         if self.sync is None:

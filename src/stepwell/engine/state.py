@@ -37,6 +37,12 @@ class State:
     def tree(self) -> dict[str, Tree] | None:
         return None if self.tracker is None else self.tracker.tree
 
+    def expose(self, names: Iterable[str]) -> None:
+        """Code that may edit these fields in place is about to get hold of them."""
+        self.is_exposed = True
+        if self.tracker is not None:
+            self.tracker.expose(names)
+
     def fill(self, defaults: bool) -> None:
         """Start each reducer field that has no value: at its default, or else empty."""
         for name, field in self.plan.reducers.items():
@@ -50,12 +56,13 @@ class State:
         if plan.ephemeral and ends_step:
             for name in plan.ephemeral:
                 values.pop(name, None)
-        if plan.edits_in_place and not self.is_exposed:
-            self.is_exposed = bool(impure_writes(plan, outcomes))
+        if plan.edits_in_place and (names := impure_writes(plan, outcomes)):
+            self.expose(names)
         apply(plan, values, outcomes)
         if len(values) != self._ordered or plan.ephemeral:
             self.order()
         if plan.state.check is not None:
+            self.expose(plan.keys)
             plan.state.check(values)
 
     def apply_or_rewind(self, outcomes: Sequence[Outcome], ends_step: bool = True) -> None:
@@ -130,8 +137,8 @@ class State:
         values = self.values
         if self.tracker is None:
             return {name: values[name] for name in names if name in values}
-        tree, copy = self.tracker.tree, self.tracker.copies.of
-        return {n: copy(n, tree[n]) if n in tree else values[n] for n in names if n in values}
+        tree, copy = self.tracker.tree, self.tracker.export
+        return {n: copy(n) if n in tree else values[n] for n in names if n in values}
 
 
 def pick(values: dict[str, Any], keys: str | Iterable[str]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -10,7 +11,7 @@ from stepwell.engine import caching, policies, stored
 from stepwell.engine import outcome as outcomes
 from stepwell.engine.call import Call, call_now
 from stepwell.engine.draft import new_draft, sent_draft, without
-from stepwell.engine.plan import Node, Router
+from stepwell.engine.plan import Action, Node, Router, Shape
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import changed_fields, impure_writes, pick
 from stepwell.engine.task import NOTHING, Destination, Task, joined_marks
@@ -163,24 +164,39 @@ def _sent_argument(scope: Scope, send: Send) -> Any:
 
 def _argument(scope: Scope) -> Any:
     run, node = scope.run, scope.node
-    state, is_private = run.state, False
+    state, private = run.state, _hand_over(scope, node.action)
     if node.timeout is not None:
         scope.timeout = node.timeout
-    if not node.action.only_reads:
-        shares_step = not scope.is_alone and (state.tracker is not None or node.is_guarded)
-        if shares_step or node.writes is not None or node.cache is not None:
-            is_private = True
-        else:
-            state.is_exposed = True
-    draft = scope.draft = new_draft(
-        run.plan,
-        node.shape,
-        state.values,
-        run.stop - run.step,
-        is_private,
-        state.tracker is not None,
-    )
-    return draft.view
+    remaining = run.stop - run.step
+    scope.draft = new_draft(run.plan, node.shape, state.values, remaining, private, state.tracker)
+    return scope.draft.view
+
+
+def _hand_over(scope: Scope, action: Action) -> Collection[str]:
+    """Expose the fields that the action can reach, or else say which it must get copies of."""
+    run, node = scope.run, scope.node
+    if action.only_reads:
+        return ()
+    if node.cache is not None:
+        return node.shape.names
+    is_stored = run.state.tracker is not None
+    if node.writes is not None or (not scope.is_alone and (is_stored or node.is_guarded)):
+        return _reached(run, action, node.shape)
+    if is_stored:
+        _expose(run, action, node.shape)
+    return ()
+
+
+def _reached(run: Run, action: Action, shape: Shape) -> Collection[str]:
+    """A callback handler is given the state too."""
+    return shape.names if run.watchers and run.watchers.is_traced else action.reaches(shape)
+
+
+def _expose(run: Run, action: Action, shape: Shape) -> None:
+    state = run.state
+    if state.tracker is not None and state.tracker.unwatched:
+        state.expose(_reached(run, action, shape))
+    state.is_exposed = True
 
 
 def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
@@ -193,7 +209,7 @@ def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
             else:
                 returned = yield Call(scope, action, argument)
             if type(returned) is not dict and (inner := scope.run.plan.as_action(returned)):
-                returned = yield Call(scope, inner, argument)
+                returned = yield _handed_on(scope, inner, argument)
         else:
             returned = yield from action.machine(scope, argument)
     except BaseException as error:
@@ -203,6 +219,15 @@ def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
             yield from scope.children.join(None)
     _read(scope, returned)
     return returned
+
+
+def _handed_on(scope: Scope, inner: Action, argument: Any) -> Call:
+    """A runnable that a node returns gets the node's input, and may reach more of it."""
+    run, draft = scope.run, scope.draft
+    if draft is not None and scope.task.send is None and draft.shape.is_dict:
+        private, draft.given = _hand_over(scope, inner), draft.given.copy()
+        draft.take_copies(run.plan, private, run.state.tracker)
+    return Call(scope, inner, argument)
 
 
 def _read(scope: Scope, returned: Any) -> None:
@@ -259,9 +284,9 @@ def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
     node = scope.node if scope.plan is None else scope.plan.nodes.get(scope.node.name, scope.node)
     for router in node.routers:
         action = router.action
-        draft = new_draft(run.plan, router.shape, values, run.stop - run.step, False)
-        if not action.only_reads:
-            run.state.is_exposed = True
+        if run.log is not None and not action.only_reads:
+            _expose(run, action, router.shape)
+        draft = new_draft(run.plan, router.shape, values, run.stop - run.step)
         if run.watchers is not None:
             chosen = yield from run.watchers.call(scope, action, draft.view)
         elif run.loop is None:

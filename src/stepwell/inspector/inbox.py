@@ -87,7 +87,7 @@ def _latest(saver: BaseCheckpointSaver, thread_id: str) -> Attempt | None:
     high, size = LAST, 2
     while rows := saver.backend.read(thread_id, "", 0, high, size, True):
         for row in rows:
-            record = saver.codec.stored(thread_id, row).record
+            record = saver.codec.record(thread_id, row)
             if isinstance(record, Checkpoint):
                 attempt = Attempt(record)
                 for note in reversed(notes):

@@ -52,7 +52,7 @@ class States:
     def _derived(self, step: Step, parent: Step | None) -> State:
         """By way of the parent, whose state is wanted next, to tell what changed."""
         rows = self._saver.backend.read(self._thread_id, step.ns, step.seq, step.seq, 1, False)
-        record = self._saver.codec.stored(self._thread_id, rows[0]).record if rows else None
+        record = self._saver.codec.record(self._thread_id, rows[0]) if rows else None
         if parent is None or not isinstance(record, Checkpoint) or record.base == step.seq:
             return self._folded(step)
         if any(change[0] == "copy" for change in record.changes):

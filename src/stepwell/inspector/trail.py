@@ -156,7 +156,7 @@ class Trail:
         for ns in self._namespaces() if upto > self.seq else ():
             low = self.seq + 1
             while rows := backend.read(thread_id, ns, low, upto, _PAGE, False):
-                found += [(r.seq, ns, self.saver.codec.stored(thread_id, r).record) for r in rows]
+                found += [(r.seq, ns, self.saver.codec.record(thread_id, r)) for r in rows]
                 if len(rows) < _PAGE:
                     break
                 low = rows[-1].seq + 1

@@ -24,14 +24,15 @@ _NESTED = (dict, list)
 
 def hunks(old: list[Any], new: list[Any]) -> Iterator[tuple[int, int, int, int]]:
     """Yield (old start, old stop, new start, new stop) for each stretch that differs."""
-    if len(old) + len(new) > sys.maxunicode:
-        yield 0, len(old), 0, len(new)
+    keys = _keys(old, new)
+    if len(old) + len(new) > sys.maxunicode or set(keys[0]).isdisjoint(keys[1]):
+        yield from [(0, len(old), 0, len(new))] if old or new else ()
         return
-    a, b, heavy = _spell(old, new)
+    a, b, heavy = _spell(*keys)
     in_a, in_b = set(a), set(b)
     i = j = from_i = from_j = 0
-    searches, is_related = _SEARCHES, not in_a.isdisjoint(in_b)
-    while is_related and i < len(a) and j < len(b):
+    searches = _SEARCHES
+    while i < len(a) and j < len(b):
         if a[i] == b[j] and ((i, j) == (from_i, from_j) or _is_anchor(a, i, b, j, heavy)):
             if (i, j) != (from_i, from_j):
                 yield from_i, i, from_j, j
@@ -54,15 +55,20 @@ def hunks(old: list[Any], new: list[Any]) -> Iterator[tuple[int, int, int, int]]
         yield from_i, len(a), from_j, len(b)
 
 
-def _spell(old: list[Any], new: list[Any]) -> tuple[str, str, set[str]]:
-    """Write each list as a string with a letter for each distinct item, to search at C speed."""
-    shared = set(map(id, old)).intersection(map(id, new))
-    spelled = [
+def _keys(old: list[Any], new: list[Any]) -> list[list[Any]]:
+    """Something to hash for each item. One that both lists hold need not be encoded."""
+    if not (shared := set(map(id, old)).intersection(map(id, new))):
+        return [[*map(encode, old)], [*map(encode, new)]]
+    return [
         [id(one) if id(one) in shared and type(one) in _NESTED else encode(one) for one in items]
         for items in (old, new)
     ]
-    letters = dict(zip({*spelled[0], *spelled[1]}, map(chr, count()), strict=False))
-    a, b = ("".join(map(letters.__getitem__, keys)) for keys in spelled)
+
+
+def _spell(old: list[Any], new: list[Any]) -> tuple[str, str, set[str]]:
+    """Write each list as a string with a letter for each distinct key, to search at C speed."""
+    letters = dict(zip({*old, *new}, map(chr, count()), strict=False))
+    a, b = ("".join(map(letters.__getitem__, keys)) for keys in (old, new))
     return a, b, {v for k, v in letters.items() if isinstance(k, int) or len(k) > _HEAVY_BYTES}
 
 

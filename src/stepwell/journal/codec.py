@@ -8,8 +8,9 @@ mutable with it. A value for which that cannot be done is refused.
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from gc import is_tracked
 from typing import Any, TypeAlias
 
 from stepwell.errors import CorruptRecordError, UnstorableValueError
@@ -22,7 +23,7 @@ MAX_DEPTH = 240
 """Levels of nesting in one value. Deeper ones would overflow Python's stack."""
 
 ATOMS = frozenset({str, int, float, bool, type(None)})
-_INT_LIMIT = 2**63
+_LEAST_INT, _INT_LIMIT = -(2**63), 2**64
 _BULK = 64
 
 
@@ -88,7 +89,7 @@ def is_text(text: str) -> bool:
         return False
 
 
-def is_plain(mapping: dict[Any, Any]) -> bool:
+def is_plain(mapping: Collection[Any]) -> bool:
     """Say whether JSON can hold the keys of `mapping` without one looking like a tag."""
     if len(mapping) > _BULK:
         is_all_text = {*map(type, mapping)} == {str} and is_text("".join(mapping))
@@ -105,7 +106,7 @@ def freeze(value: Any, depth: int = 0) -> Tree:
         if value.isascii() or is_text(value):
             return value
     elif kind is int:
-        if -_INT_LIMIT <= value < _INT_LIMIT:
+        if _LEAST_INT <= value < _INT_LIMIT:
             return value
     elif kind is bool or value is None or (kind is float and value - value == 0):
         return value
@@ -132,7 +133,7 @@ def _are_bare(items: list[Any]) -> bool:
     kind = type(items[0])
     if kind not in (int, float) or {*map(type, items)} != {kind}:
         return False
-    return bool(sum(map(abs, items)) < _INT_LIMIT)
+    return bool(sum(map(abs, items)) < -_LEAST_INT)
 
 
 def freeze_at(where: str, value: Any) -> Tree:
@@ -152,9 +153,11 @@ def thaw(tree: Tree) -> Any:
             except MISFITS as error:
                 raise misfit(f"A stored value of type {tree['$']!r:.200}") from error
         value = tree.copy()
-        for key, item in tree.items():
-            if type(item) not in ATOMS:
-                value[key] = thaw(item)
+        # The collector leaves out a dict that holds only atoms.
+        if is_tracked(tree):
+            for key, item in tree.items():
+                if type(item) not in ATOMS:
+                    value[key] = thaw(item)
         return value
     if kind is not list:
         return tree

@@ -8,6 +8,7 @@ thread nor the caller has changed them. They are never the thread's own.
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from stepwell.journal.codec import ATOMS, Tree, bulk, thaw
@@ -53,14 +54,14 @@ class Copies:
         self._lists: dict[str, _List | None] = {}
         self._lock = threading.Lock()
 
-    def of(self, field: str, tree: Tree) -> Any:
+    def of(self, field: str, tree: Tree, copy: Callable[[Tree], Any]) -> Any:
         if type(tree) is not list or len(tree) < LONG or type(tree[0]) in ATOMS:
             self._lists.pop(field, None)
-            return thaw(tree)
+            return copy(tree)
         if field not in self._lists:
             # Watching costs more than copying once, and many threads are only read once.
             self._lists[field] = None
-            return thaw(tree)
+            return copy(tree)
         with self._lock:
             handed_out = self._lists[field] = self._lists.get(field) or _List()
             return handed_out.copy(tree)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -20,10 +18,8 @@ from stepwell.journal.writes import spelled_out, unpack
 LAST = 2**32 - 1
 RECORD_COST = 100
 """Reading one more record takes about as long as reading this many more bytes."""
-_LINKED = (Checkpoint, Link)
 _VERBS = frozenset({"set", "del", "append", "splice"})
 _FIRST_PAGE, _LARGEST_PAGE = 4, 1024
-_size = attrgetter("size")
 
 
 class Stored(Struct, gc=False):
@@ -32,11 +28,19 @@ class Stored(Struct, gc=False):
     size: int
 
 
-class Fetch(Protocol):
-    def __call__(
-        self, ns: str, low: int, high: int, limit: int, newest_first: bool, only_links: bool = False
-    ) -> list[Stored]:
-        """A page of records. With `only_links`, each checkpoint comes as a `Link`."""
+class Source(Protocol):
+    """The records of one thread."""
+
+    def page(
+        self, ns: str, low: int, high: int, limit: int, newest_first: bool
+    ) -> list[Stored]: ...
+
+    def line(self, ns: str, seq: int, base: int) -> tuple[list[tuple[int, list[Change]]], int, int]:
+        """Follow a checkpoint's parents back to `base`, decoding no more than folding needs.
+
+        Gives the changes of each with its seq, newest first; what they cost; and the seq of a
+        record that is missing, or 0.
+        """
 
 
 class Head(Struct):
@@ -64,8 +68,8 @@ class Reader:
     changes. So a head's tree is good only until the next head is asked for.
     """
 
-    def __init__(self, fetch: Fetch, ns: str) -> None:
-        self._fetch, self._ns = fetch, ns
+    def __init__(self, source: Source, ns: str) -> None:
+        self._source, self._ns = source, ns
         self._high, self._page = LAST, _FIRST_PAGE
         self._wants_one = False
         self._ahead: deque[Stored] = deque()
@@ -109,7 +113,7 @@ class Reader:
     def _start_after(self, checkpoint_id: str) -> bool:
         """Start at the checkpoint after the given one, which knows what its tasks wrote."""
         low, size, found = seq_of(checkpoint_id), _FIRST_PAGE, False
-        while low and (page := self._fetch(self._ns, low, LAST, size, False)):
+        while low and (page := self._source.page(self._ns, low, LAST, size, False)):
             for seq, record in ((stored.seq, stored.record) for stored in page):
                 if not found and getattr(record, "id", None) != checkpoint_id:
                     return False
@@ -122,8 +126,6 @@ class Reader:
 
     def _head(self, record: Checkpoint, notes: list[Stored], newer: Checkpoint | None) -> Head:
         results = []
-        if self._wants_one:
-            self._move_to(record, in_one_go=True)
         if newer is not None and newer.parent == record.id and newer.results:
             self._move_to(newer)
             results = [self._spelled_out(result) for result in newer.results]
@@ -139,26 +141,18 @@ class Reader:
         return replace(result, writes=writes)
 
     def _read_more(self, low: int) -> bool:
-        only_links = self._wants_one and low > 0
-        page = (
-            self._fetch(self._ns, low, self._high, self._page, True, only_links)
-            if self._high
-            else []
-        )
+        page = self._source.page(self._ns, low, self._high, self._page, True) if self._high else []
         if len(page) < self._page:
             self._high = min(self._high, max(low - 1, 0))
         else:
             self._high = page[-1].seq - 1
-        self._page = min(self._page * (256 if low else 16), _LARGEST_PAGE)
+        self._page = min(self._page * 16, _LARGEST_PAGE)
         self._ahead.extend(page)
-        self._checkpoints |= {s.seq: s for s in page if type(s.record) in _LINKED}
+        self._checkpoints |= {s.seq: s for s in page if type(s.record) is Checkpoint}
         return bool(page)
 
-    def _move_to(self, target: Checkpoint, in_one_go: bool = False) -> int:
-        """Make the tree that of `target`, and return what it costs to fold.
-
-        After a move `in_one_go`, the tree can go back only to where that began.
-        """
+    def _move_to(self, target: Checkpoint) -> int:
+        """Make the tree that of `target`, and return what it costs to fold."""
         applied = self._applied
         if applied and next(reversed(applied)) == (seq := seq_of(target.id)):
             return applied[seq][1]
@@ -167,52 +161,76 @@ class Reader:
             while applied and next(reversed(applied)) != start:
                 for undo in reversed(applied.popitem()[1][0]):
                     apply(self._tree, undo)
+            if start and not applied:
+                applied[start] = self._fold(start, target)
             cost = applied[start][1] if start else 0
-            path.reverse()
-            for stretch in [path] if in_one_go else zip(path):
-                cost += sum(map(_size, stretch)) + RECORD_COST * len(stretch)
-                applied[stretch[-1].seq] = self._apply(stretch), cost
+            for stored in reversed(path):
+                cost += stored.size + RECORD_COST
+                undos: list[Change] = []
+                self._apply([(stored.seq, stored.record.changes)], undos.append)  # type: ignore[union-attr]
+                applied[stored.seq] = undos, cost
         return cost
 
-    def _apply(self, stretch: Sequence[Stored]) -> list[Change]:
-        tree = self._tree
-        undos: list[Change] = []
-        try:
-            for stored in stretch:
-                for change in stored.record.changes:  # type: ignore[union-attr]
-                    if change[0] == "copy":
-                        undos += map(apply, repeat(tree), self._copied(change))
-                    elif change[0] in _VERBS and type(change[1][0]) is str:
-                        undos.append(apply(tree, change))
-                    else:
-                        raise ValueError("no such change")
-        except MISFITS as error:
-            raise misfit(f"Record {stored.seq}") from error
-        return undos
-
     def _path_to(self, target: Checkpoint) -> tuple[list[Stored], int]:
-        """The checkpoints from `target` back to one that is applied (or 0), and that one."""
+        """The checkpoints from `target` back to where its state is to be had, and that place.
+
+        The place is a checkpoint that is applied or is to be folded in one go, or else 0.
+        """
         seq, path, known, applied = seq_of(target.id), [], self._checkpoints, self._applied
-        while seq and seq not in applied:
+        while seq not in applied and (seq in known or not self._wants_one):
             while seq not in known:
                 if self._high < seq or not self._read_more(target.base):
-                    raise CorruptRecordError(
-                        f"Record {seq}, which checkpoint {target.id} builds on, is missing. "
-                        "Restore the store from a backup, or go on from an earlier checkpoint."
-                    )
+                    raise _missing(seq, target)
             path.append(stored := known[seq])
-            record: Checkpoint = stored.record  # type: ignore[assignment]
-            if record.base == seq:
-                return path, 0
-            if not 0 < (parent := seq_of(record.parent)) < seq:
-                raise CorruptRecordError(f"Record {seq} names no earlier record as its parent.")
-            seq = parent
+            if not (seq := parent_of(seq, stored.record)):  # type: ignore[arg-type]
+                break
         return path, seq
+
+    def _fold(self, seq: int, target: Checkpoint) -> tuple[list[Change], int]:
+        """Fill the empty tree, and keep no way back to the states in between."""
+        line, cost, missing = self._source.line(self._ns, seq, target.base)
+        if missing:
+            raise _missing(missing, target)
+        self._apply(reversed(line), id)
+        return [["del", [name]] for name in self._tree], cost
+
+    def _apply(
+        self, line: Iterable[tuple[int, list[Change]]], keep_undo: Callable[[Change], object]
+    ) -> None:
+        tree = self._tree
+        for seq, changes in line:
+            try:
+                for change in changes:
+                    if change[0] in _VERBS and type(change[1][0]) is str:
+                        keep_undo(apply(tree, change))
+                    elif change[0] == "copy":
+                        for one in self._copied(change):
+                            keep_undo(apply(tree, one))
+                    else:
+                        raise ValueError("no such change")
+            except MISFITS as error:
+                raise misfit(f"Record {seq}") from error
 
     def _copied(self, change: Change) -> list[Change]:
         """Spell out ["copy", fields, namespace, id], by which a subgraph takes over its input."""
         _, names, ns, checkpoint_id = change
-        source = Reader(self._fetch, ns).head(before=seq_of(checkpoint_id))
+        source = Reader(self._source, ns).head(before=seq_of(checkpoint_id))
         if source is None or source.checkpoint.id != checkpoint_id:
             raise CorruptRecordError(f"Checkpoint {checkpoint_id}, a subgraph's input, is missing.")
         return [["set", [name], source.tree[name]] for name in names]
+
+
+def parent_of(seq: int, record: Checkpoint | Link) -> int:
+    """The record whose state that of `record` builds on, or 0 if it holds the whole state."""
+    if record.base == seq:
+        return 0
+    if not 0 < (parent := seq_of(record.parent)) < seq:
+        raise CorruptRecordError(f"Record {seq} names no earlier record as its parent.")
+    return parent
+
+
+def _missing(seq: int, target: Checkpoint) -> CorruptRecordError:
+    return CorruptRecordError(
+        f"Record {seq}, which checkpoint {target.id} builds on, is missing. "
+        "Restore the store from a backup, or go on from an earlier checkpoint."
+    )

@@ -109,12 +109,14 @@ def clone(value: Any, seen: dict[int, Any] | None = None) -> Any:
 
 
 def same(a: Any, b: Any, seen: set[int] | None = None) -> bool:
-    """Equality that tells 1 from True and minds the order of a dict."""
+    """Equality that tells 1 from True and 0.0 from -0.0, and minds the order of a dict."""
     if a is b:
         return True
     cls = type(a)
     if cls is not type(b):
         return False
+    if cls is float:
+        return bool(a.hex() == b.hex())
     if cls in ATOMS or isinstance(a, set | frozenset):
         return bool(a == b)
     if is_buffer(a):

@@ -6,17 +6,22 @@ After `sync()`:
 - `values` is what `thaw(tree)` would give. Whatever was new has been replaced by a copy, so no
   container is in two places, or is still held by the code that made it. A run that goes on
   therefore sees just what a run resumed in another process would.
+
+So nothing can edit a value until it has been exposed, and only from then on is it watched.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+import threading
+from collections.abc import Callable, Container, Iterable
+from functools import partial
 from itertools import chain, compress, count, repeat
 from operator import is_, is_not
 from typing import Any
 
 from msgspec import Struct
 
+from stepwell.journal import bare
 from stepwell.journal.codec import (
     ATOMS,
     MAX_DEPTH,
@@ -32,10 +37,13 @@ from stepwell.journal.codec import (
 )
 from stepwell.journal.copies import Copies
 from stepwell.journal.identity import shared_end, shared_start
+from stepwell.journal.structure import clone
 from stepwell.journal.watch import Watch, surface, throughout
 
 _ABSENT: Any = object()
 _FEW, _MANY = 8, 256
+_EXPOSING = threading.Lock()
+"""The routers of parallel tasks expose fields from their own threads."""
 
 
 class _Part(Struct, eq=False):
@@ -48,6 +56,8 @@ class _Part(Struct, eq=False):
     parent: _Part | None
     live: Any
     tree: Tree
+    is_watched: bool = False
+    is_bare: bool = False
     edited: bool = False
     items: Any = None
     """If it is open, its content at the last sync."""
@@ -62,7 +72,9 @@ class Tracker:
         """What `tree` has beside `fields` is left out of `values`, and kept as it is."""
         self.tree = tree
         self.values: dict[str, Any] = {}
-        self.copies = Copies()
+        self.unwatched: dict[str, _Part] = {}
+        """The fields that have not been exposed."""
+        self._copies = Copies()
         self._untracked = untracked
         self._watch: Watch[_Part] = Watch()
         self._parts: dict[str, _Part] = {}
@@ -71,40 +83,73 @@ class Tracker:
                 for name in filter(tree.__contains__, fields):
                     self.values[name] = value = thaw(tree[name])
                     if type(value) not in ATOMS:
-                        self._parts[name] = self._follow(value, tree[name], None)
+                        self._parts[name] = self.unwatched[name] = _Part(None, value, tree[name])
         self._items = self.values.copy()
 
-    def _follow(self, live: Any, tree: Tree, parent: _Part | None, opens: bool = False) -> _Part:
-        """Start to follow a value that has just been thawed from `tree`."""
-        part = _Part(parent, live, tree)
+    def expose(self, names: Iterable[str]) -> None:
+        """Call this before code that may edit these fields gets hold of them."""
+        if not self.unwatched.keys().isdisjoint(names):
+            with _EXPOSING, bulk():
+                for name in self.unwatched.keys() & names:
+                    self._follow(self.unwatched[name])
+                    del self.unwatched[name]
+
+    def export(self, name: str) -> Any:
+        """A field as of the last sync, for a caller to keep."""
+        part = self._parts.get(name)
+        is_bare = part is not None and part.is_bare
+        return self._copies.of(name, self.tree[name], bare.copy if is_bare else thaw)
+
+    def lend(self, name: str, value: Any) -> tuple[Any, Callable[[], bool]]:
+        """A copy of a field's value, and a quick test that is true only if it is still unedited."""
+        part = self._parts.get(name)
+        is_synced = part is not None and part.live is value
+        if part is not None and is_synced and part.is_bare:
+            return (copy := bare.copy(part.tree)), partial(bare.is_same, copy, part.tree)
+        copy = thaw(part.tree) if part is not None and is_synced else clone(value)
+        return copy, throughout(copy).is_intact
+
+    def _follow(self, part: _Part, opens: bool = False) -> None:
+        """Start to watch a value that is just as its tree says."""
+        part.is_watched, tree = True, part.tree
+        if part.items is not None:
+            for child in filter(None, _children(part)):
+                self._follow(child)
+            self._watch.add(part, surface(part.live), True)
         # Instances of classes, such as messages, cost little more to watch one by one.
-        if (opens and not _is_tagged(tree)) or (
+        elif (opens and not _is_tagged(tree)) or (
             type(tree) is list and tree and _is_tagged(tree[0])
         ):
             self._open(part)
         else:
-            self._watch.add(part, throughout(live))
-        return part
+            self._watch.add(part, throughout(part.live))
 
-    def _follow_each(self, live: list[Any], trees: list[Tree], parent: _Part) -> list[_Part | None]:
+    def _parts_of(self, live: list[Any], trees: list[Tree], parent: _Part) -> list[_Part | None]:
         parts: list[_Part | None] = []
         for index, value in enumerate(live):
             parts.append(
-                None if type(value) in ATOMS else self._follow(value, trees[index], parent)
+                part := None if type(value) in ATOMS else _Part(parent, value, trees[index])
             )
+            if part is not None and parent.is_watched:
+                self._follow(part)
         return parts
 
     def _open(self, part: _Part) -> None:
         live, tree = part.live, part.tree
         with bulk():
             if type(live) is list:
-                part.parts = self._follow_each(live, tree, part)
+                part.parts = self._parts_of(live, tree, part)
             else:
-                each = self._follow_each([*live.values()], [*tree.values()], part)
+                each = self._parts_of([*live.values()], [*tree.values()], part)
                 part.parts = dict(compress(zip(live, each, strict=True), each))
-        part.items = live.copy()
-        self._watch.remove(part)
-        self._watch.add(part, surface(live), True)
+        part.is_bare = False
+        self._note_items(part)
+
+    def _note_items(self, part: _Part) -> None:
+        part.items = part.live.copy()
+        if part.is_watched:
+            self._watch.remove(part)
+            self._watch.add(part, surface(part.live), True)
 
     def sync(self, look_inside: bool = True) -> dict[str, Tree]:
         """Bring `tree` up to date. If no user code has run, there is no need to look inside."""
@@ -126,17 +171,25 @@ class Tracker:
                 else:
                     tree[name] = self._place(values, name, value, parts, None, 0)
                     items[name] = values[name]
+                    if name in parts and not parts[name].is_watched:
+                        self.unwatched[name] = parts[name]
+                    else:
+                        self.unwatched.pop(name, None)
             except Refused as error:
                 # Its part may be half way to the new value. The next sync starts it afresh.
                 items[name] = _ABSENT
-                self._release(parts.pop(name, None))
+                self._drop(name)
                 raise refusal(f"the field {name!r}", error) from None
         if len(items) != len(values) or self._untracked:
             for name in items.keys() - values.keys():
                 del items[name]
                 tree.pop(name, None)
-                self._release(parts.pop(name, None))
+                self._drop(name)
         return tree
+
+    def _drop(self, name: str) -> None:
+        self.unwatched.pop(name, None)
+        self._release(self._parts.pop(name, None))
 
     def _place(
         self,
@@ -163,11 +216,14 @@ class Tracker:
             raise too_deep()
         if old is None or not _builds_on(value, old):
             with bulk():
-                tree = freeze(value, depth)
+                tree, live, is_bare = _taken_in(value, depth)
                 self._release(old)
+                part = _Part(parent, live, tree, False, is_bare)
                 # What has been edited in place once will be again.
                 opens = old is not None and old.edited and old.items is None
-                return self._follow(thaw(tree), tree, parent, opens)
+                if opens or (parent is not None and parent.is_watched):
+                    self._follow(part, opens)
+                return part
         if old.items is None:
             self._open(old)
         live = value if value is old.live else value.copy()
@@ -178,9 +234,8 @@ class Tracker:
                 self._adopt_list(live, old, depth + 1)
         else:
             self._adopt_list(live, old, depth + 1)
-        old.live, old.items, old.edited = live, live.copy(), False
-        self._watch.remove(old)
-        self._watch.add(old, surface(live), True)
+        old.live, old.edited = live, False
+        self._note_items(old)
         return old
 
     def _adopt_list(self, live: list[Any], part: _Part, depth: int) -> None:
@@ -191,9 +246,8 @@ class Tracker:
             start, end = min(start, inside[0]), min(end, len(items) - 1 - inside[-1])
         was, now = slice(start, len(items) - end), slice(start, len(live) - end)
         if was.start == was.stop:
-            trees = freeze(live[now], depth - 1)
-            live[now] = fresh = thaw(trees)
-            parts[was] = self._follow_each(fresh, trees, part)
+            trees, fresh, _ = _taken_in(live[now], depth - 1)
+            live[now], parts[was] = fresh, self._parts_of(fresh, trees, part)
         else:
             live[now], trees, parts[was] = self._rearranged(live[now], part, was, depth)
         part.tree = part.tree.copy()
@@ -244,10 +298,22 @@ class Tracker:
         part.tree = tree
 
     def _release(self, part: _Part | None) -> None:
-        if part is not None:
+        if part is not None and part.is_watched:
             self._watch.remove(part)
-            for child in part.parts.values() if type(part.parts) is dict else part.parts or ():
+            for child in _children(part):
                 self._release(child)
+
+
+def _taken_in(value: Any, depth: int) -> tuple[Tree, Any, bool]:
+    """Its tree, a copy of it, and whether it is bare."""
+    if bare.is_bare(value, depth):
+        return bare.copy(value), bare.copy(value), True
+    tree = freeze(value, depth)
+    return tree, thaw(tree), False
+
+
+def _children(part: _Part) -> Iterable[_Part | None]:
+    return part.parts.values() if type(part.parts) is dict else part.parts or ()
 
 
 def _is_tagged(tree: Tree) -> bool:

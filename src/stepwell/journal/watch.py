@@ -6,9 +6,11 @@ holds, and `gc.get_referents` lists all that a batch of containers hold at C spe
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from gc import get_referents
 from itertools import chain
+from operator import call
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -19,6 +21,8 @@ from stepwell.journal.structure import contents, fingerprint, is_buffer, is_mode
 
 Owner = TypeVar("Owner")
 _BATCH = 128
+_PIECE = 2048
+"""So many containers are checked within the processor's cache."""
 _PLAIN = (dict, list)
 _END = (object(),)
 """Follows a container, so that an item which moves to its neighbour shows."""
@@ -32,7 +36,8 @@ class Seen(Struct, gc=False):
     dicts: list[dict[Any, Any]]
     """Their referents leave out keys that are strings."""
     keys: list[Any]
-    buffers: tuple[tuple[Any, object], ...] = ()
+    further: tuple[Callable[[], bool], ...] = ()
+    """The tests of buffers, and of the other pieces of a large value."""
     addresses: bytes = b""
     held: Any = None
     """Kept alive, so that no other object can get one of those addresses."""
@@ -41,7 +46,7 @@ class Seen(Struct, gc=False):
         return (
             addresses(get_referents(*self.containers)) == self.addresses
             and (not self.dicts or [*_flat(self.dicts)] == self.keys)
-            and (not self.buffers or all(fingerprint(one) == was for one, was in self.buffers))
+            and (not self.further or all(map(call, self.further)))
         )
 
     def extend(self, other: Seen) -> None:
@@ -50,22 +55,20 @@ class Seen(Struct, gc=False):
         if other.dicts:
             self.dicts += other.dicts
             self.keys += other.keys
-        if other.buffers:
-            self.buffers += other.buffers
+        if other.further:
+            self.further += other.further
 
 
 def surface(container: list[Any] | dict[str, Any]) -> Seen:
     """One list or dict, without what is inside its items."""
-    containers, dicts = (container, _END), [container] if type(container) is dict else []
-    held = get_referents(*containers)
-    return Seen(containers, dicts, [*container] if dicts else [], (), addresses(held), held)
+    return _seen([container, _END], [container] if type(container) is dict else [], ())
 
 
 def throughout(value: Any) -> Seen:
     """Every container in `value`, which must have no cycle."""
     containers: list[Any] = []
     dicts: list[Any] = []
-    buffers: list[Any] = []
+    further: list[Callable[[], bool]] = []
     empties: list[Any] = []
     for one in (todo := [value]):
         cls, inside = type(one), one
@@ -85,7 +88,7 @@ def throughout(value: Any) -> Seen:
             containers += getattr(one, "__dict__", ()), _END, one, _END
             dicts += [one] if isinstance(one, dict) else ()
         else:
-            buffers += [(one, fingerprint(one))] if is_buffer(one) else ()
+            further += [partial(_has_print, one, fingerprint(one))] if is_buffer(one) else ()
             continue
         for item in inside:
             if type(item) not in ATOMS:
@@ -96,9 +99,20 @@ def throughout(value: Any) -> Seen:
                     todo.append(item)
     if empties:
         containers += *empties, _END
+    while len(containers) > _PIECE:
+        further.append(_seen(containers[-_PIECE:], dicts[-_PIECE // 2 :], ()).is_intact)
+        del containers[-_PIECE:], dicts[-_PIECE // 2 :]
+    return _seen(containers, dicts, further)
+
+
+def _seen(containers: list[Any], dicts: list[Any], further: Iterable[Callable[[], bool]]) -> Seen:
     held = get_referents(*(every := tuple(containers)))
     keys = [*_flat(dicts)] if dicts else []
-    return Seen(every, dicts, keys, tuple(buffers), addresses(held), held)
+    return Seen(every, dicts, keys, tuple(further), addresses(held), held)
+
+
+def _has_print(buffer: Any, was: object) -> bool:
+    return fingerprint(buffer) == was
 
 
 class _Batch(Generic[Owner]):
@@ -115,7 +129,7 @@ class _Batch(Generic[Owner]):
                 (*_flat([one.containers for one in each]),),
                 [*_flat([one.dicts for one in each])],
                 [*_flat([one.keys for one in each])],
-                (*_flat([one.buffers for one in each]),),
+                (*_flat([one.further for one in each]),),
                 b"".join([one.addresses for one in each]),
             )
 
@@ -140,7 +154,7 @@ class Watch(Generic[Owner]):
         batch.seen[owner] = seen
         if batch.whole is not None:
             batch.whole.extend(seen)
-        if len(batch.seen) == _BATCH or len(seen.containers) > _BATCH:
+        if len(batch.seen) == _BATCH or len(seen.containers) > _BATCH or seen.further:
             batch.join()
             self._full.add(batch)
             self._open[is_restless] = _Batch()

@@ -199,10 +199,10 @@ class _Batch:
         if self.scope is None:
             return {}
         run = self.scope.run
-        run.state.is_exposed = True
+        run.state.expose(run.plan.keys)
         remaining = run.stop - run.step + (self.scope.task.send is not None)
         shape = self.scope.node.shape if self.config is None else run.plan.state
-        return new_draft(run.plan, shape, run.state.values, remaining, False).view
+        return new_draft(run.plan, shape, run.state.values, remaining).view
 
     def jobs(self, is_awaited: bool) -> list[dispatch.Job]:
         """Work that would only wait for a thread is left to the engine, which sees it through."""

@@ -100,7 +100,7 @@ class Database:
 
     def unseal(self, name: str, sealed: bytes) -> str:
         row = Row(0, "server", False, int.from_bytes(sealed[:8], signed=True), sealed[8:])
-        record = self.saver.codec.stored(name, row).record
+        record = self.saver.codec.record(name, row)
         assert isinstance(record, records.Booked)
         return str(record.value)
 

@@ -1,0 +1,166 @@
+"""Only the fields that a function can reach are watched or copied, so no way in may be missed."""
+
+import asyncio
+from typing import Annotated, Any, TypedDict
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
+
+from stepwell.checkpoint.memory import InMemorySaver
+from stepwell.graph import END, MessagesState
+from stepwell.types import interrupt
+from tests.engine.support import past, wired
+
+KEY = "box"
+
+
+class Case(TypedDict):
+    box: Any
+    bo: Any
+    other: Any
+
+
+def put(box):
+    box[0]["seen"] = True
+
+
+def helper(state):
+    put(state["box"])
+
+
+def by_alias(state):
+    alias = state
+    put(alias["box"])
+
+
+def by_closure(state):
+    (lambda: put(state["box"]))()
+
+
+def by_unpacking(state):
+    match state:
+        case {"box": box}:
+            put(box)
+
+
+class Methods:
+    def by_key(self, state):
+        put(state["box"])
+
+    def __call__(self, state):
+        put(state["box"])
+
+
+WAYS = [
+    lambda state: put(state["box"]),
+    lambda state: put(state.get("box")),
+    lambda state: put(state.get("box", [])),
+    lambda state: put(state.get("absent", state["box"])),
+    lambda state: put(state.get("bo" + KEY[2:])),
+    lambda state: put(state.get("BOX".lower())),
+    lambda state: put(state.get("bo" if not KEY else "box")),
+    lambda state: put(state[KEY]),
+    lambda state: put(state["box"]) if "box" in state else None,
+    lambda state: put((state if KEY else {})["box"]),
+    lambda state: put(next(map(state.get, ["box"]))),
+    lambda state: put(next(iter(state.values()))),
+    lambda state: put({**state}["box"]),
+    lambda state: put(locals()["state"]["box"]),
+    lambda state: [put(state[key]) for key in ["box"]].pop(),
+    lambda state: helper(state),
+    lambda *args: helper(*args),
+    lambda state: RunnableLambda(helper),
+    by_alias,
+    by_closure,
+    by_unpacking,
+    Methods().by_key,
+    Methods(),
+]
+
+
+def given(size=1):
+    return {"box": [{"id": n} for n in range(size)], "bo": [], "other": [1]}
+
+
+@pytest.mark.parametrize("way", range(len(WAYS)))
+@pytest.mark.parametrize("size", [1, 3000])
+def test_an_edit_is_stored_however_the_field_was_reached(way, size):
+    app = wired(">a", Case, a=WAYS[way]).compile(InMemorySaver())
+    app.invoke(given(size), "t")
+    assert [one.values["box"][0] for one in past(app)[1:]] == [{"id": 0}, {"id": 0, "seen": True}]
+
+
+@pytest.mark.parametrize("way", range(len(WAYS)))
+@pytest.mark.parametrize("size", [1, 100])
+def test_a_sibling_does_not_see_it_and_it_outlasts_a_pause(way, size):
+    seen = []
+
+    def b(state):
+        seen.append(dict(state["box"][0]))
+        interrupt("go on?")
+
+    app = wired(">a >b", Case, a=WAYS[way], b=b).compile(InMemorySaver())
+    app.invoke(given(size), {"configurable": {"thread_id": "t"}, "max_concurrency": 1})
+    assert seen == [{"id": 0}]
+    assert app.get_state("t").values["box"][0] == {"id": 0, "seen": True}
+
+
+def test_an_async_node_and_a_router_reach_their_own_fields():
+    async def a(state):
+        put(state["box"])
+
+    def route(state):
+        state["other"].append(2)
+        return END
+
+    app = wired(">a", Case, a=a).add_conditional_edges("a", route).compile(InMemorySaver())
+    asyncio.run(app.ainvoke(given(), "t"))
+    assert past(app)[-1].values == {"box": [{"id": 0, "seen": True}], "bo": [], "other": [1, 2]}
+
+
+def test_a_field_that_a_node_has_kept_hold_of_stays_watched():
+    kept = []
+    nodes = {"a": lambda state: kept.append(state["box"]), "b": lambda state: put(kept[0])}
+    app = wired(">a a>b", Case, **nodes).compile(InMemorySaver())
+    app.invoke(given(), "t")
+    assert ["seen" in one.values["box"][0] for one in past(app)[1:]] == [False, False, True]
+
+
+def test_a_callback_handler_reaches_every_field():
+    class Editing(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, *, name=None, **_):
+            if name == "a":
+                helper(inputs)
+
+    app = wired(">a", Case, a=lambda state: None).compile(InMemorySaver())
+    app.invoke(given(), {"configurable": {"thread_id": "t"}, "callbacks": [Editing()]})
+    assert past(app)[-1].values["box"] == [{"id": 0, "seen": True}]
+
+
+def test_a_reducer_reaches_its_field():
+    def mark(old, new):
+        if old:
+            put(old)
+        return old + new
+
+    class Marked(TypedDict):
+        box: Annotated[list, mark]
+
+    app = wired(">a", Marked, a=lambda state: {"box": [2]}).compile(InMemorySaver())
+    app.invoke({"box": [{}]}, "t")
+    assert past(app)[-1].values["box"] == [{"seen": True}, 2]
+
+
+def test_a_node_may_edit_the_output_of_a_subgraph_that_never_read_it():
+    inner = wired(">a", MessagesState, a=lambda state: None).compile()
+
+    def outer(state):
+        output = inner.invoke(state)
+        output["messages"][0].content = "edited"
+        return output
+
+    app = wired(">a", MessagesState, a=outer).compile(InMemorySaver())
+    app.invoke({"messages": [AIMessage("first")]}, "t")
+    assert [message.content for message in past(app)[-1].values["messages"]] == ["edited"]
