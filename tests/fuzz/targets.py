@@ -9,10 +9,10 @@ from typing import Annotated, Any, TypedDict
 from zlib import crc32
 
 import msgspec
+from xxhash import xxh3_64_intdigest
 
 from stepwell.checkpoint.backend import Append, Claim, Release, Row
 from stepwell.checkpoint.memory import InMemorySaver
-from stepwell.checkpoint.rows import checksum
 from stepwell.errors import FormatVersionError, StorageError
 from stepwell.func import task
 from stepwell.graph import START, StateGraph, add_messages
@@ -101,7 +101,7 @@ def records(random):
         body = changed_bytes(random, row.body)
     else:
         body = changed_json(random, row.body, others)
-    rows[at] = Row(row.seq, row.ns, row.is_checkpoint, checksum(body), body)
+    rows[at] = Row(row.seq, row.ns, row.is_checkpoint, xxh3_64_intdigest(body) & 0xFFFFFFFF, body)
     saver = InMemorySaver()
     saver.backend.claim([Claim("t", "fuzzer")])
     saver.backend.append([Append("t", "fuzzer", rows, Release("waiting", 0, ""))])

@@ -17,9 +17,12 @@ from stepwell.journal.codec import is_text
 
 LEASE_SECONDS = 10.0
 MAX_LABEL = 1000
+_PAGE_ROWS = 1024
 
 Position: TypeAlias = tuple[float, str]
 """A place in a list of threads: the time that the list is sorted by, if any, and a thread id."""
+Body: TypeAlias = tuple[int, int, bytes]
+"""A row's seq, checksum and body."""
 
 
 class Row(Struct, gc=False):
@@ -175,6 +178,17 @@ class Backend(Protocol):
         self, thread_id: str, ns: str, low: int, high: int, limit: int, newest_first: bool
     ) -> list[Row]:
         """Up to `limit` rows of a namespace with `low <= seq <= high`."""
+
+    def checkpoints(self, thread_id: str, ns: str, low: int, high: int) -> list[Body]:
+        """The newest checkpoints in that range, as many as the back end reads best at once.
+
+        Opening a long thread is mostly this, so no more is fetched than folding needs.
+        """
+        while rows := self.read(thread_id, ns, low, high, _PAGE_ROWS, True):
+            if found := [(row.seq, row.checksum, row.body) for row in rows if row.is_checkpoint]:
+                return found
+            high = rows[-1].seq - 1
+        return []
 
     def thread(self, thread_id: str) -> ThreadRow | None: ...
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stepwell.checkpoint.backend import Append, Claim, Query, Row, ThreadRow, new_epoch
+from stepwell.checkpoint.backend import Append, Backend, Claim, Query, Row, ThreadRow, new_epoch
 from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.checkpoint.rows import Keys
 
@@ -29,7 +29,7 @@ class InMemorySaver(BaseCheckpointSaver):
 MemorySaver = InMemorySaver
 
 
-class MemoryBackend:
+class MemoryBackend(Backend):
     blocking = False
 
     def __init__(self) -> None:

@@ -24,10 +24,7 @@ Keys: TypeAlias = bytes | str | Sequence[bytes | str | None] | None
 
 _MARK = b"\1"
 _HEADER_BYTES = 5
-
-
-def checksum(body: bytes) -> int:
-    return xxh3_64_intdigest(body) & 0xFFFFFFFF
+_CHECKSUM_BITS = 0xFFFFFFFF
 
 
 class EncryptionKeyError(StorageError):
@@ -59,17 +56,26 @@ class RowCodec:
             raise records.too_large(record, len(body))
         if self._key is not None:
             body = self._header + self._key.seal(thread_id, ns, seq, body)
-        return Row(seq, ns, type(record) is Checkpoint, checksum(body), body)
+        checksum = xxh3_64_intdigest(body) & _CHECKSUM_BITS
+        return Row(seq, ns, type(record) is Checkpoint, checksum, body)
 
-    def record(
-        self, thread_id: str, row: Row, decode: Callable[[bytes], Any] = records.decode
+    def record(self, thread_id: str, row: Row) -> Any:
+        return self.decoded(thread_id, row.ns, row.seq, row.checksum, row.body, records.decode)
+
+    def decoded(
+        self,
+        thread_id: str,
+        ns: str,
+        seq: int,
+        checksum: int,
+        body: bytes,
+        decode: Callable[[bytes], Any],
     ) -> Any:
-        body = row.body
         try:
-            if checksum(body) != row.checksum:
+            if xxh3_64_intdigest(body) & _CHECKSUM_BITS != checksum:
                 raise ValueError("its checksum does not match")
             if self._key is not None or body[0] == _MARK[0]:
-                body = self._opened(thread_id, row)
+                body = self._opened(thread_id, ns, seq, body)
             try:
                 return decode(body)
             except msgspec.ValidationError:
@@ -77,17 +83,16 @@ class RowCodec:
                 raise
         except (msgspec.DecodeError, ValueError, TypeError, IndexError, RecursionError) as error:
             raise CorruptRecordError(
-                f"Record {row.seq} of thread {thread_id!r} is corrupt: {error}. Restore the store "
+                f"Record {seq} of thread {thread_id!r} is corrupt: {error}. Restore the store "
                 "from a backup, or go on from an earlier checkpoint."
             ) from error
 
-    def _opened(self, thread_id: str, row: Row) -> bytes:
-        body = row.body
+    def _opened(self, thread_id: str, ns: str, seq: int, body: bytes) -> bytes:
         header = body[:_HEADER_BYTES] if body[:1] == _MARK else b""
         if header not in self._keys:
             raise self._no_key(thread_id, header)
         key = self._keys[header]
-        return body if key is None else key.open(thread_id, row.ns, row.seq, body[_HEADER_BYTES:])
+        return body if key is None else key.open(thread_id, ns, seq, body[_HEADER_BYTES:])
 
     def _no_key(self, thread_id: str, header: bytes) -> EncryptionKeyError:
         if not header:

@@ -8,8 +8,6 @@ from stepwell.journal.changes import Change
 from stepwell.journal.reader import RECORD_COST, Stored, parent_of
 from stepwell.journal.records import decode_link
 
-_PAGE = 1024
-
 
 class ThreadSource:
     def __init__(self, backend: Backend, codec: RowCodec, thread_id: str) -> None:
@@ -25,16 +23,14 @@ class ThreadSource:
         return found
 
     def line(self, ns: str, seq: int, base: int) -> tuple[list[tuple[int, list[Change]]], int, int]:
-        thread_id, decode, backend = self._thread_id, self._codec.record, self._backend
+        thread_id, decoded = self._thread_id, self._codec.decoded
         line, cost, first = [], 0, 0
         while seq and seq != first:
             first = seq
-            rows = backend.read(thread_id, ns, base, seq, _PAGE, True)[::-1]
-            for _ in range(len(rows)):
-                if (row := rows.pop()).seq == seq and row.is_checkpoint:
-                    link = decode(thread_id, row, decode_link)
-                    if link.changes:
-                        line.append((seq, link.changes))
-                    cost += len(row.body) + RECORD_COST
-                    seq = parent_of(seq, link)
-        return line, cost, seq
+            for at, checksum, body in self._backend.checkpoints(thread_id, ns, base, seq):
+                if at == seq:
+                    link = decoded(thread_id, ns, seq, checksum, body, decode_link)
+                    line.append((seq, link.changes))
+                    cost += len(body)
+                    seq = link.follows if 0 < base <= link.follows < seq else parent_of(seq, link)
+        return line, cost + RECORD_COST * len(line), seq

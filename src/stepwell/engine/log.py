@@ -34,6 +34,7 @@ from stepwell.journal.records import (
     Result,
     Target,
     Written,
+    seq_of,
 )
 from stepwell.journal.writes import pack
 
@@ -178,9 +179,12 @@ class Log:
         run, head = self.run, self.head
         cost, limit, old = 0, _LEAST_SLACK, _NO_STATE
         if head is not None:
-            record.parent, limit = head.checkpoint.id, head.cost_limit
+            parent, limit = head.checkpoint, head.cost_limit
+            record.parent = parent.id
             if head.cost <= limit or head.cost <= (limit := _cost_limit(tree, head.cost)):
-                record.base, cost, old = head.checkpoint.base, head.cost, head.tree
+                record.base, cost, old = parent.base, head.cost, head.tree
+                if not parent.changes:
+                    record.follows = parent.follows or seq_of(parent.parent)
         record.changes = self._borrowing(old, tree) if run.ns else diff(old, tree)
         if self._is_stamped or self.began or self._shape:
             self._stamp(record, tree)

@@ -197,9 +197,9 @@ def apply(root: dict[str, Tree], change: Change) -> Change:
             holder = holder[key]
     key = path[-1]
     if verb == "append" and type(target := holder[key]) is list:
-        undo: Change = ["splice", path, len(target), len(target) + len(change[2]), []]
+        start = len(target)
         target += change[2]
-        return undo
+        return ["splice", path, start, len(target), []]
     if verb == "del":
         return ["set", path, indexOf(holder, key), holder.pop(key)]
     if verb == "set" and len(change) == 4:
@@ -210,7 +210,7 @@ def apply(root: dict[str, Tree], change: Change) -> Change:
         return ["del", path]
     if verb == "set":
         is_new = type(holder) is dict and key not in holder
-        undo = ["del", path] if is_new else ["set", path, holder[key]]
+        undo: Change = ["del", path] if is_new else ["set", path, holder[key]]
         holder[key] = change[2]
         return undo
     target, items = holder[key], change[-1]

@@ -20,6 +20,7 @@ RECORD_COST = 100
 """Reading one more record takes about as long as reading this many more bytes."""
 _VERBS = frozenset({"set", "del", "append", "splice"})
 _FIRST_PAGE, _LARGEST_PAGE = 4, 1024
+_forget = deque[Change](maxlen=0).append
 
 
 class Stored(Struct, gc=False):
@@ -191,7 +192,7 @@ class Reader:
         line, cost, missing = self._source.line(self._ns, seq, target.base)
         if missing:
             raise _missing(missing, target)
-        self._apply(reversed(line), id)
+        self._apply(reversed(line), _forget)
         return [["del", [name]] for name in self._tree], cost
 
     def _apply(

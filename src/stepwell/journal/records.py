@@ -135,6 +135,8 @@ class Checkpoint(_Record):
     """The fields that no tool may show."""
     shape: str = ""
     """The key of its graph's shape. Only the first checkpoint of a run has it."""
+    follows: int = 0
+    """If its parent changed nothing, as an input's checkpoint does not, an ancestor that did."""
 
 
 class Finished(_Record):
@@ -205,6 +207,7 @@ class Link(Struct, gc=False):
     v: _Readable
     base: int
     parent: str = ""
+    follows: int = 0
     changes: list[Any] = []
 
 

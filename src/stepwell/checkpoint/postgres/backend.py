@@ -13,6 +13,7 @@ from stepwell.checkpoint import remote, sql
 from stepwell.checkpoint.backend import (
     LEASE_SECONDS,
     Append,
+    Backend,
     Claim,
     Query,
     Row,
@@ -47,7 +48,7 @@ _PUT_SHAPE = """
     DO UPDATE SET body = excluded.body WHERE stepwell_shapes.body != excluded.body"""
 
 
-class PostgresBackend:
+class PostgresBackend(Backend):
     blocking = True
 
     def __init__(self, database: PostgresDatabase) -> None:

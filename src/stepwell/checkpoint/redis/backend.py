@@ -16,6 +16,7 @@ from stepwell.checkpoint import remote
 from stepwell.checkpoint.backend import (
     LEASE_SECONDS,
     Append,
+    Backend,
     Claim,
     Query,
     Row,
@@ -46,7 +47,7 @@ class _Packed(ThreadRow):
 _unpack = msgspec.msgpack.Decoder(_Packed).decode
 
 
-class RedisBackend:
+class RedisBackend(Backend):
     blocking = True
 
     def __init__(

@@ -14,6 +14,8 @@ from msgspec.json import decode, encode
 from stepwell.checkpoint.backend import (
     LEASE_SECONDS,
     Append,
+    Backend,
+    Body,
     Claim,
     Query,
     Release,
@@ -54,8 +56,8 @@ _RELEASE = f"""
     SET owner = '', sealed = ?, status = ?, graph = ?, due = ?, updated_at = ? WHERE {_HELD}"""
 _DROP_IF_EMPTY = f"DELETE FROM stepwell_threads WHERE thread_id = ? AND status = '' AND {_SEQ} = 0"
 _READ = """
-    SELECT key & 0xFFFFFFFF, ns, is_checkpoint, checksum, body FROM stepwell_records
-    WHERE ns = ?2 {} AND key BETWEEN
+    SELECT key & 0xFFFFFFFF, {} checksum, body FROM stepwell_records
+    WHERE ns = ?2 {} {} AND key BETWEEN
         (SELECT (number << 32) + ?3 FROM stepwell_threads WHERE thread_id = ?1) AND
         (SELECT (number << 32) + ?4 FROM stepwell_threads WHERE thread_id = ?1)
     ORDER BY key {} LIMIT ?5"""
@@ -63,11 +65,11 @@ _READ = """
 _WAL_PAGES = 256
 """A short log is soon reused, and syncing a file that does not grow is twice as quick."""
 _STEPS_BEFORE_GROWING = 16
-_CACHE_PAGES = 64
+_CACHE_PAGES, _PAGE_ROWS = 64, 128
 """A thread is read once, in order. Fresh memory for that costs more than the reading itself."""
 
 
-class SqliteBackend:
+class SqliteBackend(Backend):
     blocking = True
 
     def __init__(self, database: SqliteDatabase) -> None:
@@ -149,9 +151,12 @@ class SqliteBackend:
     def read(
         self, thread_id: str, ns: str, low: int, high: int, limit: int, newest_first: bool
     ) -> list[Row]:
-        # SQLite uses a partial index only if the query repeats the index's condition.
-        query = _READ.format("AND ns != ''" if ns else "", "DESC" if newest_first else "")
+        query = _READ.format("ns, is_checkpoint,", "", _indexed(ns), "DESC" if newest_first else "")
         return [*starmap(Row, self._database.execute(query, (thread_id, ns, low, high, limit)))]
+
+    def checkpoints(self, thread_id: str, ns: str, low: int, high: int) -> list[Body]:
+        query = _READ.format("", "AND is_checkpoint", _indexed(ns), "DESC")
+        return self._database.execute(query, (thread_id, ns, low, high, _PAGE_ROWS))
 
     def thread(self, thread_id: str) -> ThreadRow | None:
         found = self._database.execute(_THREAD, (thread_id,))
@@ -206,6 +211,11 @@ class SqliteBackend:
 
     def close(self) -> None:
         self._database.close()
+
+
+def _indexed(ns: str) -> str:
+    """SQLite uses a partial index only if the query repeats the index's condition."""
+    return "AND ns != ''" if ns else ""
 
 
 def _thread(found: Sequence[Any]) -> ThreadRow:
