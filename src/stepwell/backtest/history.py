@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
 from stepwell.checkpoint.backend import ThreadRow
 from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.errors import CorruptRecordError
-from stepwell.journal.changes import Change, apply
+from stepwell.journal.changes import changed
 from stepwell.journal.codec import Tree
 from stepwell.journal.reader import Head
 from stepwell.journal.records import Answered, Checkpoint, Steered, seq_of
@@ -67,19 +65,9 @@ class History:
             if change[0] == "copy":
                 tree = tree | {name: self._state(change[3])[name] for name in change[1]}
             else:
-                tree = _changed(tree, change)
+                tree = changed(tree, [change])
         self._states[checkpoint_id] = tree
         return tree
-
-
-def _changed(tree: State, change: Change) -> State:
-    root = holder = tree.copy()
-    path: list[Any] = change[1]
-    for key in path if change[0] in ("append", "splice") else path[:-1]:
-        holder[key] = copy.copy(holder[key])
-        holder = holder[key]
-    apply(root, change)
-    return root
 
 
 def after_steering(head: Head, upto: Steered | None = None) -> State:

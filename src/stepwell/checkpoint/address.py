@@ -72,7 +72,7 @@ def checked_thread_id(given: object) -> str:
 
 
 def metadata(checkpoint: Checkpoint) -> dict[str, Any]:
-    own = {"source": checkpoint.source, "step": checkpoint.step, "parents": {**checkpoint.parents}}
+    own = {"source": checkpoint.source, "step": checkpoint.step, "parents": checkpoint.parents}
     actor = {} if checkpoint.actor is None else {"actor": checkpoint.actor}
     return {**own, **thaw(checkpoint.metadata), **own, **actor}
 

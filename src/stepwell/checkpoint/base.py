@@ -85,9 +85,10 @@ class BaseCheckpointSaver(Closing):
         if at.checkpoint_id is not None:
             return self.reader(at.thread_id, at.ns).at(at.checkpoint_id)
         thread = None if at.ns else thread or self.backend.thread(at.thread_id)
-        if thread is not None and (recent := self.heads.get(thread)):
+        recent = None if thread is None else self.heads.get(thread)
+        if thread is not None and recent is not None and recent.seq == thread.seq:
             return recent.head
-        head = self.reader(at.thread_id, at.ns).head()
+        head = self.reader(at.thread_id, at.ns).head(known=recent.head if recent else None)
         _check_whole(thread, head)
         return head
 

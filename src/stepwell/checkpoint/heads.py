@@ -36,9 +36,10 @@ class Heads:
         self._lock = threading.Lock()
 
     def get(self, thread: ThreadRow) -> Recent | None:
+        """Another process may have added to the thread since."""
         recent = self._recent.get(thread.thread_id)
-        is_current = recent and (recent.epoch, recent.seq) == (thread.epoch, thread.seq)
-        return recent if is_current else None
+        is_of_it = recent and recent.epoch == thread.epoch and recent.seq <= thread.seq
+        return recent if is_of_it else None
 
     def put(self, thread_id: str, recent: Recent | None) -> None:
         with self._lock:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from stepwell.checkpoint.backend import Backend
 from stepwell.checkpoint.rows import RowCodec
-from stepwell.journal.changes import Change
-from stepwell.journal.reader import RECORD_COST, Stored, parent_of
+from stepwell.journal.reader import RECORD_COST, Line, Stored, parent_of
 from stepwell.journal.records import decode_link
 
 
@@ -22,15 +21,17 @@ class ThreadSource:
             found.append(Stored(row.seq, decode(thread_id, row), len(row.body)))
         return found
 
-    def line(self, ns: str, seq: int, base: int) -> tuple[list[tuple[int, list[Change]]], int, int]:
+    def line(self, ns: str, seq: int, low: int) -> Line:
         thread_id, decoded = self._thread_id, self._codec.decoded
-        line, cost, first = [], 0, 0
-        while seq and seq != first:
+        changes, size, first, link = [], 0, 0, None
+        while first != seq >= max(low, 1):
             first = seq
-            for at, checksum, body in self._backend.checkpoints(thread_id, ns, base, seq):
+            for at, checksum, body in self._backend.checkpoints(thread_id, ns, low, seq):
                 if at == seq:
                     link = decoded(thread_id, ns, seq, checksum, body, decode_link)
-                    line.append((seq, link.changes))
-                    cost += len(body)
-                    seq = link.follows if 0 < base <= link.follows < seq else parent_of(seq, link)
-        return line, cost + RECORD_COST * len(line), seq
+                    changes.append((seq, link.changes))
+                    size += len(body)
+                    seq = link.follows if 0 < low <= link.follows < seq else parent_of(seq, link)
+        return Line(
+            changes[::-1], size + RECORD_COST * len(changes), seq, link.parent if link else ""
+        )

@@ -164,6 +164,9 @@ def load(run: Run, head: Head | None, horizon: int | None = None) -> None:
     THAWERS.update(plan.thawers)
     if run.state.tracker is None:
         run.state = State(plan, Tracker(head.tree if head else {}, plan.fields, plan.untracked))
+    elif head is not None and head.tree is not run.state.tree:
+        run.state.tracker.move_to(head.tree, plan.fields)
+        run.state.order()
     if head is not None:
         run.log.start_from(head, horizon)
         run.step = head.checkpoint.step + 1

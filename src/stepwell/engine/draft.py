@@ -20,11 +20,11 @@ def new_draft(
     shape: Shape,
     values: dict[str, Any],
     remaining: int,
-    private: Collection[str] = (),
+    private: Collection[str] | None = None,
     tracker: Tracker | None = None,
 ) -> Draft:
     """It has copies of the `private` fields, which the state's tracker can make more quickly."""
-    if shape.is_everything and not private:
+    if shape.is_everything and private is None:
         made = Draft(shape, values, values.copy())
     else:
         made = Draft(shape, values)
@@ -65,13 +65,13 @@ class Draft(Struct, eq=False):
     """Tells that a copy has not been edited, far sooner than comparing does."""
 
     def select(
-        self, plan: Plan, remaining: int, private: Collection[str], tracker: Tracker | None
+        self, plan: Plan, remaining: int, private: Collection[str] | None, tracker: Tracker | None
     ) -> None:
         shape, values = self.shape, self.given
         given = self.given = {name: values[name] for name in shape.names if name in values}
         if shape.hidden and shape.build is None:
             given = self.given = without(given, shape.hidden)
-        if private:
+        if private is not None:
             self.take_copies(plan, private, tracker)
         for name, compute in shape.managed.items():
             given[name] = compute(remaining)

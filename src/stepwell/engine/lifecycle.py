@@ -159,10 +159,10 @@ def claim(run: Run, at: Address) -> Machine[Head | None]:
     if settings.shape is not None and settings.shape.key not in saver.shapes.stored:
         yield saver.io(partial(saver.shapes.put, settings.shape))
     recent = saver.heads.get(session.thread)
-    latest = None if recent is None else recent.head
-    saver.heads.put(at.thread_id, None)
+    latest = recent.head if recent is not None and recent.seq == session.seq else None
     if latest is None and session.seq and (settings.expect_head or at == Address(at.thread_id)):
         latest = yield saver.io(partial(saver.load, Address(at.thread_id), session.thread))
+    saver.heads.put(at.thread_id, None)
     found = latest and latest.checkpoint.id
     if settings.expect_head is not None and found != settings.expect_head:
         raise ConcurrencyError(

@@ -35,6 +35,7 @@ from stepwell.journal.records import (
     Target,
     Written,
     seq_of,
+    shortened,
 )
 from stepwell.journal.writes import pack
 
@@ -66,6 +67,7 @@ class Log:
         self.began = 0
         """When the run took up its step again, if it has."""
         self._shape = run.settings.shape
+        self._above: Sequence[tuple[str, str]] = ()
         self._has_literals = False
         self._nonce = new_nonce()
         self.metadata = stored_metadata(run.settings.config)
@@ -199,7 +201,9 @@ class Log:
     def _stamp(self, record: Checkpoint, tree: dict[str, Tree]) -> None:
         """Fill in what most runs leave empty."""
         run = self.run
-        record.parents, record.caller = run.parents, run.caller
+        if run.parents:
+            self._above = self._above or shortened(run.parents)
+            record.above, record.caller = self._above, run.caller
         record.metadata, record.actor, record.skips = self.metadata, run.settings.actor, self.skips
         record.began, self.began = self.began, 0
         if self._shape is not None:

@@ -164,39 +164,29 @@ def _sent_argument(scope: Scope, send: Send) -> Any:
 
 def _argument(scope: Scope) -> Any:
     run, node = scope.run, scope.node
-    state, private = run.state, _hand_over(scope, node.action)
+    state = run.state
+    private: Collection[str] | None = None
     if node.timeout is not None:
         scope.timeout = node.timeout
-    remaining = run.stop - run.step
-    scope.draft = new_draft(run.plan, node.shape, state.values, remaining, private, state.tracker)
-    return scope.draft.view
-
-
-def _hand_over(scope: Scope, action: Action) -> Collection[str]:
-    """Expose the fields that the action can reach, or else say which it must get copies of."""
-    run, node = scope.run, scope.node
-    if action.only_reads:
-        return ()
-    if node.cache is not None:
-        return node.shape.names
-    is_stored = run.state.tracker is not None
-    if node.writes is not None or (not scope.is_alone and (is_stored or node.is_guarded)):
-        return _reached(run, action, node.shape)
-    if is_stored:
-        _expose(run, action, node.shape)
-    return ()
+    if not node.action.only_reads:
+        shares_step = not scope.is_alone and (state.tracker is not None or node.is_guarded)
+        if node.cache is not None:
+            private = node.shape.names
+        elif shares_step or node.writes is not None:
+            private = _reached(run, node.action, node.shape)
+        elif state.unwatched:
+            state.expose(_reached(run, node.action, node.shape))
+        else:
+            state.is_exposed = True
+    draft = scope.draft = new_draft(
+        run.plan, node.shape, state.values, run.stop - run.step, private, state.tracker
+    )
+    return draft.view
 
 
 def _reached(run: Run, action: Action, shape: Shape) -> Collection[str]:
     """A callback handler is given the state too."""
     return shape.names if run.watchers and run.watchers.is_traced else action.reaches(shape)
-
-
-def _expose(run: Run, action: Action, shape: Shape) -> None:
-    state = run.state
-    if state.tracker is not None and state.tracker.unwatched:
-        state.expose(_reached(run, action, shape))
-    state.is_exposed = True
 
 
 def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
@@ -224,9 +214,10 @@ def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
 def _handed_on(scope: Scope, inner: Action, argument: Any) -> Call:
     """A runnable that a node returns gets the node's input, and may reach more of it."""
     run, draft = scope.run, scope.draft
-    if draft is not None and scope.task.send is None and draft.shape.is_dict:
-        private, draft.given = _hand_over(scope, inner), draft.given.copy()
-        draft.take_copies(run.plan, private, run.state.tracker)
+    if draft is not None and draft.originals is not NOTHING and draft.shape.is_dict:
+        draft.take_copies(run.plan, draft.shape.names, run.state.tracker)
+    else:
+        run.state.expose(run.plan.keys)
     return Call(scope, inner, argument)
 
 
@@ -284,8 +275,10 @@ def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
     node = scope.node if scope.plan is None else scope.plan.nodes.get(scope.node.name, scope.node)
     for router in node.routers:
         action = router.action
-        if run.log is not None and not action.only_reads:
-            _expose(run, action, router.shape)
+        if not action.only_reads:
+            run.state.is_exposed = True
+            if run.state.unwatched:
+                run.state.expose(_reached(run, action, router.shape))
         draft = new_draft(run.plan, router.shape, values, run.stop - run.step)
         if run.watchers is not None:
             chosen = yield from run.watchers.call(scope, action, draft.view)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import uuid
 from collections.abc import Sequence
-from itertools import compress
-from operator import is_
+from itertools import compress, count
+from operator import attrgetter, is_
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import (
@@ -25,6 +25,7 @@ from stepwell.journal.structure import same
 __all__ = ["REMOVE_ALL_MESSAGES", "AnyMessage", "MessagesState", "add_messages"]
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
+_id_of, _type_of = attrgetter("id"), attrgetter("type")
 
 
 def add_messages(
@@ -50,23 +51,25 @@ def add_messages(
 
 
 def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
-    ids, new_ids = _ids(left), {message.id for message in new if message.type != "remove"}
-    if ids is not None and len(new_ids) == len(new) and {None, *new_ids}.isdisjoint(ids):
+    ids, named = _ids(left), {None, *map(_id_of, new)}
+    is_new = len(named) > len(new) and "remove" not in map(_type_of, new)
+    if ids is not None and is_new and named.isdisjoint(ids):
         return left + new  # type: ignore[no-any-return]
     for index in reversed(range(len(new))):
         if isinstance(new[index], RemoveMessage) and new[index].id == REMOVE_ALL_MESSAGES:
             return new[index + 1 :]
-    if ids is None or None in ids or not all(map(_is_final, {*map(type, left)})):
+    if ids is None or not all(ids) or not all(map(_is_final, {*map(type, left)})):
         # The state's own messages must not be edited, not even to give them an id.
         own = [m.model_copy() if getattr(m, "id", "") is None else m for m in _listed(left)]
         left = as_messages(own)
-        ids = [message.id for message in left]
-    merged, places, removed = list(left), dict(zip(ids, range(len(ids)), strict=True)), set()
+        ids = [*map(_id_of, left)]
+    found = [(ids[place], place) for place in compress(count(), map(named.__contains__, ids))]
+    merged, places, removed = list(left), dict(found), set()
     for message in new:
         if not isinstance(message, RemoveMessage):
             removed.discard(message.id)
             if (place := places.setdefault(message.id, len(merged))) == len(merged):
-                ids.append(message.id)
+                found.append((message.id, place))
             merged[place : place + 1] = [message]
         elif message.id in places:
             removed.add(message.id)
@@ -74,13 +77,16 @@ def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
             raise ValueError(
                 f"Attempting to delete a message with an ID that doesn't exist ({message.id!r})"
             )
-    return [*compress(merged, [one not in removed for one in ids])] if removed else merged
+    is_kept = [True] * len(merged)
+    for name, place in found:
+        is_kept[place] = name not in removed
+    return [*compress(merged, is_kept)] if removed else merged
 
 
 def _ids(messages: Any) -> list[Any] | None:
     """None unless it is a list of messages."""
     try:
-        return [message.id for message in messages] if type(messages) is list else None
+        return [*map(_id_of, messages)] if type(messages) is list else None
     except AttributeError:
         return None
 

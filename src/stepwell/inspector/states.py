@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.errors import CorruptRecordError
 from stepwell.inspector.trail import Step
-from stepwell.journal.changes import Change, apply
+from stepwell.journal.changes import changed
 from stepwell.journal.codec import Tree
 from stepwell.journal.records import Checkpoint, seq_of
 
@@ -35,7 +35,7 @@ class States:
             if record.base == seq:
                 changes = [change for one in reversed(line) for change in one.changes]
                 with self._lock:
-                    self._keep(first, State(line[0], _changed({}, changes)))
+                    self._keep(first, State(line[0], changed({}, changes)))
                 return
             seq = parent if (parent := seq_of(record.parent)) < seq else 0
 
@@ -58,24 +58,10 @@ class States:
         if any(change[0] == "copy" for change in record.changes):
             return self._folded(step)
         before = self._kept.get(parent.seq) or self._keep(parent.seq, self._folded(parent))
-        return State(record, _changed(before.tree, record.changes))
+        return State(record, changed(before.tree, record.changes))
 
     def _folded(self, step: Step) -> State:
         head = self._saver.reader(self._thread_id, step.ns).at(step.id)
         if head is None:
             raise CorruptRecordError(f"Checkpoint {step.id} is gone. It may have been pruned.")
         return State(head.checkpoint, head.tree)
-
-
-def _changed(tree: dict[str, Tree], changes: list[Change]) -> dict[str, Tree]:
-    """Copies only the containers on the way to each change."""
-    root, copies = tree.copy(), dict[int, Any]()
-    for change in changes:
-        holder: Any = root
-        for key in change[1][: -1 if change[0] in ("set", "del") else None]:
-            if type(inner := holder[key]) is not str and id(inner) not in copies:
-                inner = holder[key] = inner.copy()
-                copies[id(inner)] = inner
-            holder = inner
-        apply(root, change)
-    return root

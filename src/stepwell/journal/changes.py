@@ -13,6 +13,7 @@ Changes apply in order, each to the result of the one before.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import compress, filterfalse, takewhile
 from operator import indexOf, is_not
 from typing import Any, TypeAlias
@@ -221,3 +222,17 @@ def apply(root: dict[str, Tree], change: Change) -> Change:
     else:
         target[start:stop] = items
     return undo
+
+
+def changed(tree: dict[str, Tree], changes: Iterable[Change]) -> dict[str, Tree]:
+    """A new tree, which shares with `tree` all but the containers on the way to each change."""
+    root, copies = tree.copy(), dict[int, Any]()
+    for change in changes:
+        holder: Any = root
+        for key in change[1][: -1 if change[0] in ("set", "del") else None]:
+            if type(inner := holder[key]) is not str and id(inner) not in copies:
+                inner = holder[key] = inner.copy()
+                copies[id(inner)] = inner
+            holder = inner
+        apply(root, change)
+    return root

@@ -117,12 +117,19 @@ def freeze(value: Any, depth: int = 0) -> Tree:
             return value.copy()
         items = []
         for item in value:
-            items.append(item if type(item) is str and item.isascii() else freeze(item, depth + 1))
+            cls = type(item)
+            is_kept = (
+                item.isascii() if cls is str else cls is int and _LEAST_INT <= item < _INT_LIMIT
+            )
+            items.append(item if is_kept else freeze(item, depth + 1))
         return items
     elif kind is dict and is_plain(value):
         tree = value.copy()
         for key, item in value.items():
-            if type(item) is not str or not item.isascii():
+            cls = type(item)
+            if not (
+                item.isascii() if cls is str else cls is int and _LEAST_INT <= item < _INT_LIMIT
+            ):
                 tree[key] = freeze(item, depth + 1)
         return tree
     return (FREEZERS.get(kind) or _find_freezer(kind))(value, depth + 1)
@@ -200,9 +207,12 @@ THAWERS: dict[str, Thawer] = {}
 
 
 def _find_freezer(kind: type) -> Freezer:
-    from stepwell.journal import classes, stdlib
+    from stepwell.journal import classes
 
-    freezer = stdlib.freezer(kind) or classes.freezer(kind)
+    if (freezer := classes.freezer(kind)) is None:
+        from stepwell.journal import stdlib
+
+        freezer = stdlib.freezer(kind)
     if freezer is None:
         raise Refused(
             f"a value of type {kind.__module__}.{kind.__qualname__} would not come back as it is. "
@@ -214,6 +224,10 @@ def _find_freezer(kind: type) -> Freezer:
 
 
 def _find_thawer(tree: dict[str, Any]) -> Thawer:
-    from stepwell.journal import classes, stdlib
+    if ":" in tree["$"]:
+        from stepwell.journal import classes
 
-    return stdlib.thawer(tree["$"]) or classes.thawer(tree) or MissingClass
+        return classes.thawer(tree) or MissingClass
+    from stepwell.journal import stdlib
+
+    return stdlib.thawer(tree["$"]) or MissingClass

@@ -12,8 +12,8 @@ from typing import Any
 _WORD = sizeof(c_void_p)
 _ITEMS = list.__basicsize__ - 2 * _WORD
 """A list ends in two words: where its items' addresses are, and how many there is room for."""
-_memory = (c_char * sys.maxsize).from_address(0)
-_pointer_at = c_void_p.from_address
+_memory = (c_char * (sys.maxsize // _WORD * _WORD)).from_address(0)
+_words = memoryview(_memory).cast("B").cast("P")
 _FEW = 16
 
 
@@ -22,7 +22,7 @@ def addresses(items: list[Any]) -> bytes:
 
     Comparing these is five times as quick as `is` on each. No other thread may edit the list.
     """
-    start = _pointer_at(id(items) + _ITEMS).value or 0
+    start = _words[(id(items) + _ITEMS) // _WORD]
     return _memory[start : start + _WORD * len(items)]  # type: ignore[return-value]
 
 

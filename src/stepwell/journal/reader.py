@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from stepwell.errors import CorruptRecordError
-from stepwell.journal.changes import Change, apply
+from stepwell.journal.changes import Change, apply, changed
 from stepwell.journal.codec import MISFITS, Tree, bulk, misfit
 from stepwell.journal.records import Checkpoint, Link, Note, Record, Result, seq_of
 from stepwell.journal.writes import spelled_out, unpack
@@ -29,6 +30,18 @@ class Stored(Struct, gc=False):
     size: int
 
 
+class Line(Struct):
+    """A checkpoint and its ancestors."""
+
+    changes: list[tuple[int, list[Change]]]
+    """Those of each with its seq, oldest first."""
+    cost: int
+    wanted: int
+    """The record that the oldest builds on, or 0 if it holds the whole state."""
+    parent: str
+    """That of the oldest."""
+
+
 class Source(Protocol):
     """The records of one thread."""
 
@@ -36,12 +49,8 @@ class Source(Protocol):
         self, ns: str, low: int, high: int, limit: int, newest_first: bool
     ) -> list[Stored]: ...
 
-    def line(self, ns: str, seq: int, base: int) -> tuple[list[tuple[int, list[Change]]], int, int]:
-        """Follow a checkpoint's parents back to `base`, decoding no more than folding needs.
-
-        Gives the changes of each with its seq, newest first; what they cost; and the seq of a
-        record that is missing, or 0.
-        """
+    def line(self, ns: str, seq: int, low: int) -> Line:
+        """Follow a checkpoint's parents down to `low`, decoding no more than folding needs."""
 
 
 class Head(Struct):
@@ -73,13 +82,15 @@ class Reader:
         self._source, self._ns = source, ns
         self._high, self._page = LAST, _FIRST_PAGE
         self._wants_one = False
+        self._known: Head | None = None
         self._ahead: deque[Stored] = deque()
         self._checkpoints: dict[int, Stored] = {}
         self._tree: dict[str, Tree] = {}
         self._applied: dict[int, tuple[list[Change], int]] = {}
 
-    def head(self, before: int = LAST) -> Head | None:
-        self._high, self._wants_one = before, True
+    def head(self, before: int = LAST, known: Head | None = None) -> Head | None:
+        """If it descends from a head that is `known`, only the records since that are read."""
+        self._high, self._wants_one, self._known = before, True, known
         head = next(self.history(), None)
         if head is not None and before != LAST:
             head.is_latest = False
@@ -130,7 +141,7 @@ class Reader:
         if newer is not None and newer.parent == record.id and newer.results:
             self._move_to(newer)
             results = [self._spelled_out(result) for result in newer.results]
-        cost = self._move_to(record)
+        cost = self._catch_up(record) or self._move_to(record)
         end = notes[0].seq if notes else seq_of(record.id)
         about: list[Note] = [note.record for note in reversed(notes)]  # type: ignore[misc]
         seqs = [note.seq for note in reversed(notes)]
@@ -151,6 +162,21 @@ class Reader:
         self._ahead.extend(page)
         self._checkpoints |= {s.seq: s for s in page if type(s.record) is Checkpoint}
         return bool(page)
+
+    def _catch_up(self, target: Checkpoint) -> int:
+        """As `_move_to` from the known head, which stays as it is. 0 if that is no way there."""
+        known = self._known
+        if known is None or (start := seq_of(known.checkpoint.id)) < target.base:
+            return 0
+        line = self._source.line(self._ns, seq_of(target.id), start + 1)
+        if (line.wanted, line.parent or target.id) != (start, known.checkpoint.id):
+            return 0
+        changes = [change for _, each in line.changes for change in each]
+        with suppress(*MISFITS):
+            if all(change[0] in _VERBS and type(change[1][0]) is str for change in changes):
+                self._tree = changed(known.tree, changes)
+                return known.cost + line.cost
+        return 0
 
     def _move_to(self, target: Checkpoint) -> int:
         """Make the tree that of `target`, and return what it costs to fold."""
@@ -189,11 +215,11 @@ class Reader:
 
     def _fold(self, seq: int, target: Checkpoint) -> tuple[list[Change], int]:
         """Fill the empty tree, and keep no way back to the states in between."""
-        line, cost, missing = self._source.line(self._ns, seq, target.base)
-        if missing:
-            raise _missing(missing, target)
-        self._apply(reversed(line), _forget)
-        return [["del", [name]] for name in self._tree], cost
+        line = self._source.line(self._ns, seq, target.base)
+        if line.wanted:
+            raise _missing(line.wanted, target)
+        self._apply(line.changes, _forget)
+        return [["del", [name]] for name in self._tree], line.cost
 
     def _apply(
         self, line: Iterable[tuple[int, list[Change]]], keep_undo: Callable[[Change], object]

@@ -8,6 +8,7 @@ notes about its tasks, and then by the next checkpoint. No record is ever change
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from types import MappingProxyType
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -121,8 +122,8 @@ class Checkpoint(_Record):
     """Of the parent's tasks, if no note has them."""
     skips: Sequence[int] = ()
     """After a fork, the two records between which everything belongs to another branch."""
-    parents: Mapping[str, str] = NOTHING
-    """In a subgraph, the checkpoint of each graph above it, by namespace."""
+    above: Sequence[tuple[str, str]] = ()
+    """`parents`, as `shortened` gives it."""
     caller: str = ""
     """In a subgraph, the call that this run of it belongs to."""
     metadata: dict[str, Tree] = {}
@@ -137,6 +138,23 @@ class Checkpoint(_Record):
     """The key of its graph's shape. Only the first checkpoint of a run has it."""
     follows: int = 0
     """If its parent changed nothing, as an input's checkpoint does not, an ancestor that did."""
+
+    @property
+    def parents(self) -> dict[str, str]:
+        """In a subgraph, the checkpoint of each graph above it, by namespace."""
+        found, ns = {}, ""
+        for part, checkpoint in self.above:
+            ns = ns + part if part.startswith("|") else part
+            found[ns] = checkpoint
+        return found
+
+
+def shortened(parents: Mapping[str, str]) -> list[tuple[str, str]]:
+    """A namespace that goes on from the one before is given from its "|" on."""
+    return [
+        (ns[len(before) :] if before and ns.startswith(f"{before}|") else ns, parents[ns])
+        for before, ns in pairwise(["", *parents])
+    ]
 
 
 class Finished(_Record):

@@ -15,7 +15,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Container, Iterable
 from functools import partial
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count, islice, repeat
 from operator import is_, is_not
 from typing import Any
 
@@ -36,7 +36,7 @@ from stepwell.journal.codec import (
     too_deep,
 )
 from stepwell.journal.copies import Copies
-from stepwell.journal.identity import shared_end, shared_start
+from stepwell.journal.identity import shared_end, shared_start, slid_by
 from stepwell.journal.structure import clone
 from stepwell.journal.watch import Watch, surface, throughout
 
@@ -70,7 +70,7 @@ class Tracker:
         self, tree: dict[str, Tree], fields: Iterable[str], untracked: Container[str] = ()
     ) -> None:
         """What `tree` has beside `fields` is left out of `values`, and kept as it is."""
-        self.tree = tree
+        self.tree: dict[str, Tree] = {}
         self.values: dict[str, Any] = {}
         self.unwatched: dict[str, _Part] = {}
         """The fields that have not been exposed."""
@@ -78,13 +78,30 @@ class Tracker:
         self._untracked = untracked
         self._watch: Watch[_Part] = Watch()
         self._parts: dict[str, _Part] = {}
+        self._items: dict[str, Any] = {}
         if tree:
-            with bulk():
-                for name in filter(tree.__contains__, fields):
-                    self.values[name] = value = thaw(tree[name])
-                    if type(value) not in ATOMS:
-                        self._parts[name] = self.unwatched[name] = _Part(None, value, tree[name])
-        self._items = self.values.copy()
+            self.move_to(tree, fields)
+
+    def move_to(self, tree: dict[str, Tree], fields: Iterable[str]) -> None:
+        """Take on another state. What that shares with the present one is not made again."""
+        old, values, self.tree = self.tree, self.values, tree
+        with bulk():
+            for name in fields:
+                was, now = old.get(name, _ABSENT), tree.get(name, _ABSENT)
+                if now is was:
+                    continue
+                if type(was) is type(now) is list and 0 < len(was) == shared_start(was, now):
+                    values[name] = values[name] + thaw(now[len(was) :])
+                    continue
+                self._drop(name)
+                if now is _ABSENT:
+                    del values[name], self._items[name]
+                    continue
+                values[name] = self._items[name] = value = thaw(now)
+                if type(value) not in ATOMS:
+                    self._parts[name] = self.unwatched[name] = _Part(None, value, now)
+        if old:
+            self.sync(look_inside=False)
 
     def expose(self, names: Iterable[str]) -> None:
         """Call this before code that may edit these fields gets hold of them."""
@@ -142,14 +159,10 @@ class Tracker:
             else:
                 each = self._parts_of([*live.values()], [*tree.values()], part)
                 part.parts = dict(compress(zip(live, each, strict=True), each))
-        part.is_bare = False
-        self._note_items(part)
-
-    def _note_items(self, part: _Part) -> None:
-        part.items = part.live.copy()
+        part.items, part.is_bare = live.copy(), False
         if part.is_watched:
             self._watch.remove(part)
-            self._watch.add(part, surface(part.live), True)
+            self._watch.add(part, surface(live), True)
 
     def sync(self, look_inside: bool = True) -> dict[str, Tree]:
         """Bring `tree` up to date. If no user code has run, there is no need to look inside."""
@@ -234,13 +247,21 @@ class Tracker:
                 self._adopt_list(live, old, depth + 1)
         else:
             self._adopt_list(live, old, depth + 1)
-        old.live, old.edited = live, False
-        self._note_items(old)
+        old.live, old.items, old.edited = live, live.copy(), False
+        if old.is_watched:
+            self._watch.renew(old, surface(live))
         return old
 
     def _adopt_list(self, live: list[Any], part: _Part, depth: int) -> None:
         items, parts = part.items, part.parts
-        start = shared_start(live.copy() if live is part.live else live, items)
+        own = live.copy() if live is part.live else live
+        start, part.tree = shared_start(own, items), part.tree.copy()
+        if cut := slid_by(items, own, start):
+            for gone in parts[start : start + cut]:
+                self._release(gone)
+            for kept in items, parts, part.tree:
+                del kept[start : start + cut]
+            start = len(items)
         end = shared_end(live, items, start) if start < len(items) else 0
         if part.edited and (inside := _edited(parts)):
             start, end = min(start, inside[0]), min(end, len(items) - 1 - inside[-1])
@@ -250,7 +271,6 @@ class Tracker:
             live[now], parts[was] = fresh, self._parts_of(fresh, trees, part)
         else:
             live[now], trees, parts[was] = self._rearranged(live[now], part, was, depth)
-        part.tree = part.tree.copy()
         part.tree[was] = trees
 
     def _rearranged(
@@ -337,6 +357,7 @@ def _builds_on(value: Any, old: _Part) -> bool:
         return False
     return (
         len(value) <= _FEW
+        or any(map(is_, repeat(next(iter(value))), islice(before, _FEW)))
         or any(map(is_, value, before))
         or not set(map(id, before)).isdisjoint(map(id, value))
     )

@@ -159,6 +159,10 @@ class Watch(Generic[Owner]):
             self._full.add(batch)
             self._open[is_restless] = _Batch()
 
+    def renew(self, owner: Owner, seen: Seen) -> None:
+        batch = self._homes[owner]
+        batch.seen[owner], batch.whole = seen, None
+
     def remove(self, owner: Owner) -> None:
         if (batch := self._homes.pop(owner, None)) is not None:
             del batch.seen[owner]

@@ -12,7 +12,15 @@ from stepwell.journal import records
 from stepwell.journal.changes import Change, diff
 from stepwell.journal.codec import Refused, Tree, freeze
 from stepwell.journal.reader import RECORD_COST
-from stepwell.journal.records import FORMAT, Checkpoint, Finished, Record, checkpoint_id, seq_of
+from stepwell.journal.records import (
+    FORMAT,
+    Checkpoint,
+    Finished,
+    Record,
+    checkpoint_id,
+    seq_of,
+    shortened,
+)
 from stepwell.transfer.arrival import Entry, Summary, Unmovable
 from stepwell.transfer.from_langgraph.notes import Progress, State, reduced
 from stepwell.transfer.from_langgraph.outline import (
@@ -160,7 +168,7 @@ class Converter:
         if step.ns:
             named = map(self._outline.by_id.get, (step.metadata.get("parents") or {}).values())
             known = (one for one in (*named, step.above) if one in self._ids)
-            record.parents = {self._namespace(one.ns): self._ids[one] for one in known if one}
+            record.above = shortened({self._namespace(s.ns): self._ids[s] for s in known if s})
             if caller := self._tasks.callers.get(step):
                 record.caller = f"{caller.scope}/{step.caller[2]}"
         return record
