@@ -66,7 +66,7 @@ class Fan:
             self._is_hiring = True
             self._workers += 1
             if self.loop is None:
-                pool().submit(self._work)
+                pool().submit(drive, self._work())
             else:
                 self.loop.call_soon_threadsafe(self._start_task)
 
@@ -91,10 +91,10 @@ class Fan:
                         self._wake()
                     return None
 
-    def _work(self) -> None:
+    def _work(self) -> Machine[None]:
         machine = self._next(True)
         while machine is not None:
-            drive(machine)
+            yield from machine
             machine = self._next(False)
 
     def _start_task(self) -> None:
@@ -107,10 +107,7 @@ class Fan:
         me = asyncio.current_task()
         assert me is not None
         self._tasks.add(me)
-        machine = self._next(True)
-        while machine is not None:
-            await adrive(machine)
-            machine = self._next(False)
+        await adrive(self._work())
         self._tasks.discard(me)
 
     def _wake(self) -> None:

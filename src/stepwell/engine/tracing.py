@@ -10,6 +10,7 @@ import copy
 import inspect
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler, CallbackManager
@@ -275,10 +276,11 @@ def _messages_in(value: Any, depth: int = 0) -> Iterator[BaseMessage]:
     elif isinstance(value, Command):
         yield from _messages_in(value.update)
     elif isinstance(value, list | tuple):
-        for item in value:
-            if isinstance(item, BaseMessage):
-                yield item
-            elif not depth and isinstance(item, Command | dict):
+        # Asking each item would go through pydantic's metaclass, at every step of a long chat.
+        kinds = {kind for kind in {*map(type, value)} if issubclass(kind, BaseMessage)}
+        yield from compress(value, map(kinds.__contains__, map(type, value))) if kinds else ()
+        for item in () if depth else value:
+            if type(item) not in kinds and isinstance(item, Command | dict):
                 yield from _messages_in(item)
     elif not depth and (isinstance(value, dict) or is_record(type(value))):
         for field in (value if isinstance(value, dict) else attributes(value)).values():

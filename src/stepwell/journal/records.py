@@ -63,7 +63,7 @@ class Planned(_Part):
 
     node: str
     arg: Tree = UNSET
-    shared: list[str] = []
+    shared: Sequence[str] = ()
     """Keys of `arg` whose values are those of the state."""
     timeout: Tree = None
     id: str = ""

@@ -20,7 +20,7 @@ from stepwell.journal.identity import addresses
 from stepwell.journal.structure import contents, fingerprint, is_buffer, is_model
 
 Owner = TypeVar("Owner")
-_BATCH = 128
+_BATCH = 64
 _PIECE = 2048
 """So many containers are checked within the processor's cache."""
 _PLAIN = (dict, list)
