@@ -57,6 +57,15 @@ def test_an_erased_field_leaves_no_bytes(url, saver):
     assert readable(url) == [False, True, True, True]
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning:stepwell")
+def test_a_key_may_be_in_either_alphabet_of_base64(connect):
+    key = b"\xfb\xff" * 16
+    fill(connect(encryption_key=key))
+    for spell in base64.b64encode, base64.urlsafe_b64encode:
+        saver = connect(encryption_key=f"{spell(key).decode()}\n")
+        assert asker(saver).get_state("t").values["note"] == "身份证号"
+
+
 def test_a_wrong_key_is_named_and_harms_nothing(url, connect):
     fill(connect(encryption_key=OLD))
     assert not any(readable(url))

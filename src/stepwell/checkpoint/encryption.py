@@ -10,7 +10,6 @@ ciphertexts, which lets an index find them.
 
 from __future__ import annotations
 
-import binascii
 import heapq
 import hmac
 import os
@@ -32,20 +31,22 @@ with needs_extra("encryption"):
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM, AESSIV
 
 _NONCE_BYTES = 12
+_FROM_URL_SAFE = str.maketrans("-_", "+/")
 
 
 class Key:
     def __init__(self, given: bytes | str) -> None:
         try:
-            secret = b64decode(given.strip(), b"-_", True) if isinstance(given, str) else given
-        except (binascii.Error, ValueError):
-            secret = b""
-        if not isinstance(secret, bytes) or len(secret) != 32:
+            if isinstance(given, str):
+                given = b64decode(given.strip().translate(_FROM_URL_SAFE), validate=True)
+        except ValueError:
+            given = b""
+        if not isinstance(given, bytes) or len(given) != 32:
             raise ValueError(
                 "An encryption key is 32 random bytes, or those in base64. Make one with: "
                 "openssl rand -base64 32"
             )
-        self._secret = secret
+        self._secret = given
         self.id = self._derive("id")[:4]
         self._labels = AESSIV(self._derive("metadata"))
         self._tag = f"encrypted:{self.id.hex()}:"
