@@ -1,5 +1,6 @@
 """Fixtures for real servers, and the rule that CI skips nothing."""
 
+import gc
 import os
 
 import pytest
@@ -60,6 +61,11 @@ def redis_url(redis_server):
     with redis.Redis.from_url(redis_server.url()) as client:
         client.flushall()
     return redis_server.url()
+
+
+def pytest_collection_finish():
+    # A full collection among all that the tests import would outlast their shorter time limits.
+    gc.freeze()
 
 
 def _fail_skip_in_ci(report):

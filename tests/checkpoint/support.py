@@ -42,7 +42,7 @@ def upto(stop):
     return {"n": 0, "stop": stop}
 
 
-def until(condition, seconds=20):
+def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline

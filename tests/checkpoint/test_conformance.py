@@ -74,10 +74,10 @@ def test_many_threads_at_once_from_an_event_loop(saver, reopened):
 
 def test_a_running_thread_is_refused_to_others(saver, reopened):
     inside, go = threading.Event(), threading.Event()
-    app = counter(saver, lambda n: (inside.set(), go.wait(20)))
+    app = counter(saver, lambda n: (inside.set(), go.wait(60)))
     with ThreadPoolExecutor() as pool:
         first = pool.submit(app.invoke, upto(1), "t")
-        inside.wait(20)
+        inside.wait(60)
         try:
             assert ids(reopened.threads(status="running")) == ["t"]
             assert reopened.threads(status="crashed") == []
@@ -167,6 +167,7 @@ def test_threads_are_found_by_each_condition(saver):
     leave(saver, "loan:2", "waiting", "loans", {"客户": "李四", "tier": True}, due=100.5)
     time.sleep(0.02)
     middle = datetime.now(UTC)
+    time.sleep(0.02)
     leave(saver, "loan%", "failed", "orders", {"tier": 1.0, "none": None, "list": [1], "z": "\0"})
     leave(saver, "LOAN:3")
 

@@ -1,7 +1,9 @@
 """What every saver that outlives its process must do."""
 
+import os
 import signal
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -28,7 +30,13 @@ def test_a_killed_owner_frees_its_thread_at_once(url, saver):
 
 def test_a_frozen_owner_cannot_write_when_it_wakes(url, saver):
     with child("stall", url, "2", "0.3") as owner:
-        owner.send_signal(signal.SIGSTOP)
+        with ExitStack() as stack:
+            if "://" not in url:
+                # Frozen while it renews its lease, it would keep the file's write lock.
+                lock = stack.enter_context(closing(sqlite3.connect(url, timeout=60)))
+                lock.execute("BEGIN IMMEDIATE")
+            owner.send_signal(signal.SIGSTOP)
+            os.waitpid(owner.pid, os.WUNTRACED)
         until(lambda: saver.thread("t").status == "crashed")
         counter(saver).invoke(None, "t")
         before = list(saver.records("t"))

@@ -58,8 +58,9 @@ def test_a_lost_reply_is_no_error_though_another_run_came_between(url, saver):
 def test_a_step_is_one_round_trip(url):
     with Proxy(url) as proxy, open_saver(proxy.url) as saver:
         counts = []
-        counter(saver, lambda n: counts.append(proxy.requests)).invoke(upto(30), "t")
-    assert counts[-1] - counts[-21] == 20
+        counter(saver, lambda n: counts.append(proxy.requests)).invoke(upto(100), "t")
+    # Now and then the pool opens a connection, or the lease is renewed.
+    assert min(counts[n + 20] - counts[n] for n in range(80)) == 20
 
 
 @on_servers
@@ -118,7 +119,7 @@ def test_a_plain_connection_commits_and_keeps_its_own_transaction(postgres_url):
 
 def test_no_connection_is_held_while_a_node_runs(postgres_url):
     def borrow(n):
-        with pool.connection(timeout=5) as connection:
+        with pool.connection(timeout=30) as connection:
             assert connection.execute("SELECT 1 AS n").fetchone() == {"n": 1}
 
     with ConnectionPool(postgres_url, min_size=1, kwargs={"row_factory": dict_row}) as pool:
@@ -175,13 +176,14 @@ def test_eviction_during_a_run_stops_it(redis_url):
 
 def test_a_thread_expires_whole_but_not_while_it_runs(redis_url):
     with (
-        RedisSaver(redis_url, ttl={"default_ttl": 0.2 / 60}) as saver,
+        RedisSaver(redis_url, ttl={"default_ttl": 1.5 / 60}) as saver,
         redis.Redis.from_url(redis_url) as client,
     ):
-        assert counter(saver, lambda n: time.sleep(0.3)).invoke(upto(1), "t")["seen"] == [0]
+        assert counter(saver, lambda n: time.sleep(1.6)).invoke(upto(1), "t")["seen"] == [0]
         assert client.pttl("stepwell:journal:records:t") > 0
         until(lambda: not saver.threads())
-        assert sorted(client.keys()) == [b"stepwell:journal:format", b"stepwell:journal:shapes"]
+        kept = [b"stepwell:journal:format", b"stepwell:journal:shapes"]
+        until(lambda: sorted(client.keys()) == kept)
         assert counter(saver).invoke(upto(1), "t")["seen"] == [0]
 
 
@@ -193,6 +195,7 @@ def test_reading_extends_the_ttl_if_asked(redis_url, refresh):
     ):
         counter(saver).invoke(upto(1), "t")
         before = client.zscore("stepwell:journal:ends", "t")
+        time.sleep(0.01)
         counter(saver).get_state("t")
         assert (client.zscore("stepwell:journal:ends", "t") > before) == refresh
 

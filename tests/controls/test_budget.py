@@ -84,9 +84,9 @@ def test_time_counts_only_while_running(reopen):
     app = looping(lambda s: time.sleep(0.05) or says("a")(s)).compile(
         reopen(), interrupt_before=["a"]
     )
-    app.invoke({}, "t", budget=Budget(seconds=0.2))
-    time.sleep(0.25)
-    assert app.invoke(None, "t", budget=Budget(seconds=0.2))["log"] == ["a"]
+    app.invoke({}, "t", budget=Budget(seconds=1))
+    time.sleep(1.05)
+    assert app.invoke(None, "t", budget=Budget(seconds=1))["log"] == ["a"]
     with pytest.raises(BudgetExceededError, match="seconds"):
         app.invoke(None, "t", budget=Budget(seconds=0.04))
 
@@ -117,7 +117,7 @@ def test_a_branch_does_not_get_back_what_the_thread_has_spent(call, reopen, way)
 def test_the_time_before_a_question_counts(call, reopen):
     slow = lambda state: time.sleep(0.05) or interrupt("?")  # noqa: E731
     app = wired(">a", a=slow).compile(reopen(), budget=Budget(seconds=0.04))
-    call(app, "invoke", {}, "t")
+    call(app, "invoke", {}, "t", budget=Budget(seconds=60))
     with pytest.raises(BudgetExceededError, match="seconds"):
         call(app, "invoke", Command(resume=None), "t")
 

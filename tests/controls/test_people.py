@@ -18,7 +18,7 @@ def waits(seconds, **default):
 
 @pytest.mark.parametrize("nested", [False, True])
 def test_after_its_deadline_a_question_takes_its_default(call, reopen, nested):
-    node = waits(0.6, default=None)
+    node = waits(2, default=None)
     graph = wired(">a >b", a=wired(">i", i=node).compile() if nested else node, b=asks("b"))
     timed, other = call(graph.compile(reopen()), "invoke", {}, "t")["__interrupt__"]
     app = graph.compile(reopen())

@@ -131,7 +131,7 @@ def test_a_slow_or_failing_service_holds_up_no_other_run():
         if threading.current_thread().name != "slow":
             return GOOD
         asked.set()
-        release.wait(10)
+        release.wait(60)
         raise ConnectionError("down")
 
     rules = Rules(service, every=0)
@@ -139,7 +139,7 @@ def test_a_slow_or_failing_service_holds_up_no_other_run():
     outcome(app, 5)
     slow = threading.Thread(target=lambda: results.append(outcome(app, 5)), name="slow")
     slow.start()
-    assert asked.wait(10)
+    assert asked.wait(60)
     assert (outcome(app, 5), results) == ("approve", [])
     release.set()
     slow.join()

@@ -167,30 +167,34 @@ def test_error_handlers(lg):
 @on_both
 async def test_timeouts_and_cancellation(lg):
     async def beats(state, runtime):
-        for _ in range(6):
+        for _ in range(24):
             await asyncio.sleep(0.05)
             runtime.heartbeat()
+
+    async def hangs(state):
+        await asyncio.sleep(60)
 
     async def cancels(state):
         raise asyncio.CancelledError
 
     yield (
-        await wired(">a", lg=lg, a=(beats, {"timeout": lg.TimeoutPolicy(idle_timeout=0.25)}))
+        await wired(">a", lg=lg, a=(beats, {"timeout": lg.TimeoutPolicy(idle_timeout=1)}))
         .compile()
         .ainvoke({"x": 1})
     )
     for timeout in (0.01, lg.TimeoutPolicy(idle_timeout=0.01)):
         try:
-            await wired(">a", lg=lg, a=(beats, {"timeout": timeout})).compile().ainvoke({})
+            await wired(">a", lg=lg, a=(hangs, {"timeout": timeout})).compile().ainvoke({})
         except lg.NodeTimeoutError as error:
             yield error.node, error.kind, error.timeout
     try:
         await wired(">a", lg=lg, a=cancels).compile().ainvoke({})
     except lg.NodeCancelledError as error:
         yield error.node
-    app = wired(">a", lg=lg, a=beats).compile()
+    app = wired(">a", lg=lg, a=hangs).compile()
     app.step_timeout = 0.01
-    yield await asyncio.gather(app.ainvoke({}), return_exceptions=True) and "timed out"
+    (outcome,) = await asyncio.gather(app.ainvoke({}), return_exceptions=True)
+    yield isinstance(outcome, TimeoutError)
     yield raised(wired(">a", lg=lg, a=(says("a"), {"timeout": 1})).compile), raised(app.invoke, {})
 
 
@@ -247,10 +251,12 @@ def test_an_entrypoint(lg):
 
 @on_both
 async def test_async_tasks_in_a_node(lg):
-    variable = contextvars.ContextVar("variable")
+    variable, one_was_read = contextvars.ContextVar("variable"), asyncio.Event()
 
     @lg.task
     async def slow(n):
+        if n:
+            await one_was_read.wait()
         await asyncio.sleep(0.01 * n)
         return n, variable.get()
 
@@ -267,7 +273,7 @@ async def test_async_tasks_in_a_node(lg):
         variable.set("from the flow")
         return await asyncio.gather(slow(n), slow(0))
 
-    yield [chunk async for chunk in flow.astream(5)], variable.get(None)
+    yield [one_was_read.set() or chunk async for chunk in flow.astream(5)], variable.get(None)
     output = await asyncio.gather(
         wired(">a", lg=lg, a=node).compile().ainvoke({}), return_exceptions=True
     )

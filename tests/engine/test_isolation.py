@@ -98,7 +98,8 @@ def test_late_edits_of_an_attempt_that_timed_out_are_dropped():
     async def slow(state, runtime):
         number = runtime.execution_info.node_attempt
         try:
-            await asyncio.sleep(60 if number == 1 else 0)
+            if number == 1:
+                await asyncio.sleep(60)
         finally:
             state["value"].append(number)
 

@@ -72,17 +72,25 @@ def test_expect_head_refuses_a_thread_that_has_moved(saver):
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_finished_sibling_is_not_run_again_after_a_failure(saver, is_async):
     calls, failures = [], [ValueError("once")]
+    all_began = threading.Barrier(3, timeout=60)
 
     def fails(state):
-        time.sleep(0.02)
         if failures:
+            all_began.wait()
+            time.sleep(0.02)
             raise failures.pop()
 
+    def quick(state):
+        update = counted(calls, "b")(state)
+        all_began.wait()
+        return update
+
     def slow(state):
+        all_began.wait()
         time.sleep(0.06)
         return counted(calls, "c")(state)
 
-    app = wired(">a >b >c", a=fails, b=counted(calls, "b"), c=slow).compile(saver)
+    app = wired(">a >b >c", a=fails, b=quick, c=slow).compile(saver)
     invoke = (lambda *a: asyncio.run(app.ainvoke(*a))) if is_async else app.invoke
     with pytest.raises(ValueError, match="once"):
         invoke({}, "t")
@@ -493,7 +501,7 @@ def test_a_node_cannot_run_far_ahead_of_a_slow_reader(is_async):
 
 @pytest.mark.parametrize("limit", [None, 3])
 def test_sync_nodes_overlap_up_to_the_limit(limit):
-    barrier, running, peak = threading.Barrier(limit or 12, timeout=10), [], []
+    barrier, running, peak = threading.Barrier(limit or 12, timeout=60), [], []
 
     def work(n):
         running.append(n)

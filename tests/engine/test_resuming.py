@@ -2,10 +2,10 @@
 
 import contextlib
 import operator
+import os
 import random
 import subprocess
 import sys
-import time
 from typing import Annotated, TypedDict
 
 import pytest
@@ -234,5 +234,6 @@ def test_a_second_process_cannot_write_while_the_first_runs(tmp_path):
                 app.update_state("t", {"x": 1})
         finally:
             first.kill()
-        time.sleep(0.1)
+        # Dead, but not yet reaped.
+        os.waitid(os.P_PID, first.pid, os.WEXITED | os.WNOWAIT)
         assert app.invoke(None, "t")["log"] == ["a", "b", "c", "d"]

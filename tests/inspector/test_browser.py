@@ -120,6 +120,8 @@ def test_an_approver_answers_in_the_inbox_and_a_second_is_told_who_was_first(vis
     second.route("**/api/answer", lambda route: held.append(route))
     second.get_by_label("No", exact=True).check()
     press(second, "Send answer")
+    # Playwright calls the handler only while it is being waited on.
+    until(lambda: second.wait_for_timeout(1) or held)
     press(first, "Send answer")
     expect(first.get_by_text("Your answer was sent.")).to_be_visible()
     held[0].continue_()
@@ -166,11 +168,11 @@ def test_a_form_starts_a_run_with_the_declared_types_and_keeps_its_secret(visit,
     page.get_by_label("Income").fill("100000.10")
     page.get_by_label("Amount").fill("700")
     expect(page.get_by_label("Account")).to_have_attribute("type", "password")
-    page.get_by_label("Account").fill("6222-9999")
+    page.get_by_label("Account").fill("VISA-WXYZ")
     press(page, "Run")
     expect(status(page)).to_have_text("Completed")
     expect(page.locator(".change")).to_contain_text("Paid into ***")
-    assert "6222-9999" not in page.content()
+    assert "VISA-WXYZ" not in page.content()
     applicant = loans.get_state("表单-1").values["applicant"]
     assert applicant == graphs.Applicant("Applicant 9", Decimal("100000.10"))
 

@@ -48,8 +48,9 @@ def answer_in_the_inspector(shell):
             page.get_by_role("link", name="Inbox").click()
             page.get_by_role("radio", name="Yes").check()
             page.get_by_role("button", name="Send answer").click()
+            page.get_by_text("Your answer was sent.").wait_for()
             page.get_by_role("link", name="Threads").first.click()
-            page.get_by_role("link", name="order-3").click()
+            page.locator("a.whole-row", has_text="order-3").click()
             expect(page.locator(".thread-head")).to_contain_text("Completed", timeout=30_000)
     except MissingProgramError as error:
         pytest.skip(f"the tutorial was left out: {error}")

@@ -2,6 +2,7 @@
 
 import operator
 import time
+from datetime import UTC, datetime
 from typing import Annotated, TypedDict
 
 import pytest
@@ -39,9 +40,11 @@ def test_what_is_kept_is_unchanged_and_goes_on(tmp_path, keep, keeps_state):
 def test_pruning_by_age(tmp_path):
     app = wired(">a").compile(saver := SqliteSaver(tmp_path / "s.db"))
     app.invoke({}, "t")
-    time.sleep(0.3)
+    time.sleep(0.01)
+    between = datetime.now(UTC)
+    time.sleep(0.01)
     app.invoke({}, "t")
-    assert (prune(saver, "t", older_than=60), prune(saver, "t", older_than=0.25)) == (0, 3)
+    assert (prune(saver, "t", older_than=600), prune(saver, "t", older_than=between)) == (0, 3)
     assert prune(saver, "t", older_than=0) == 2
     assert app.invoke({}, "t")["log"] == ["a"] * 3
 

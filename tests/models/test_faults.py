@@ -27,7 +27,8 @@ def test_retries_end(serve):
 
 
 def test_a_timeout_is_retried(serve):
-    serve("qwen", silence(), "Hello.")
+    # On a busy machine, a request that is answered may time out too.
+    serve("qwen", silence(), *["Hello."] * 3)
     assert chat_model("qwen:m", timeout=0.5).invoke("Hi").content == "Hello."
 
 

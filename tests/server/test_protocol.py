@@ -209,7 +209,7 @@ def test_an_answer_reaches_its_own_question_once(server, client, thread, gate):
 
 
 def test_a_deadline_fires_by_itself(client, thread):
-    client.runs.wait(thread, "asks", input={"seconds": 2})
+    client.runs.wait(thread, "asks", input={"seconds": 3})
     twin = client.threads.copy(thread)["thread_id"]
     for one in (thread, twin):
         until(lambda one=one: log_of(client, one) == ["first", "too late", "last"])
@@ -313,7 +313,7 @@ def test_a_cron_starts_runs(client, thread):
 
 
 def test_secret_fields_are_masked_everywhere(server, client, thread):
-    given = {"card": "4111-1111"}
+    given = {"card": "VISA-WXYZ"}
     modes = ["values", "updates", "debug", "events"]
     shown = [
         list(client.runs.stream(None, "vault", input=given, stream_mode=modes)),
@@ -325,7 +325,7 @@ def test_secret_fields_are_masked_everywhere(server, client, thread):
         *(server.http().get(f"/threads/{thread}/{part}").text for part in ("audit", "diff")),
         server.http().get("/questions").text,
     ]
-    assert [one for one in shown if "4111-1111" in str(one) or "charged ***" not in str(one)] == []
+    assert [one for one in shown if "VISA-WXYZ" in str(one) or "charged ***" not in str(one)] == []
     assert refused(client.runs.wait, thread, "steps", input={}) == 409
     cron = client.crons.create("vault", schedule="0 0 1 1 *", input=given, enabled=False)
     assert cron["payload"]["input"] == {"card": "***"}

@@ -1,6 +1,7 @@
 """What the server refuses, and what each caller can see."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -120,7 +121,7 @@ def test_a_run_without_a_thread_is_cleared_away(tmp_path):
         run = http.post("/runs/wait", json=RUN).headers["content-location"]
         until(lambda: http.get(run).status_code == 404)
         service = http.app.state.service
-        assert (service.saver.threads(), service.streams.channels) == ([], {})
+        until(lambda: (service.saver.threads(), service.streams.channels) == ([], {}))
 
 
 def test_callers_see_only_their_own(tmp_path):
@@ -244,10 +245,12 @@ def test_schemathesis_finds_no_fault_in_a_project(processes, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     checks += ",response_schema_conformance"
     options = ["--checks", checks, "--phases", "fuzzing", "--max-examples", "8", "--seed", "1"]
+    options += ["--suppress-health-check", "too_slow", "--request-timeout", "60"]
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     done = subprocess.run(
         [*command, *options, "--header", f"x-api-key: {'a' * 16}"],
         cwd=tmp_path,
+        env=os.environ | {"PYTHONHASHSEED": "0"},
         capture_output=True,
         text=True,
     )
