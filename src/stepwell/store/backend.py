@@ -27,16 +27,6 @@ class Row(Struct, gc=False):
     layout: Layout | None = None
 
 
-class Write(Struct, gc=False):
-    """Replaces an item and its vectors. `packed` comes from `Backend.pack`; `None` deletes."""
-
-    namespace: Namespace
-    key: str
-    packed: Any
-    ttl: float | None
-    vectors: list[Vector]
-
-
 class Scope(Struct):
     """The items under `prefix` that expire after `alive_at`.
 
@@ -56,12 +46,22 @@ class Backend(ABC):
     precision: ClassVar[Precision] = "f"
 
     @abstractmethod
-    def pack(self, value: dict[str, Any], namespace: Namespace, key: str) -> Any:
-        """Turn a value into what `write` needs, sharing nothing mutable with it, or refuse it."""
+    def prepare(
+        self,
+        namespace: Namespace,
+        key: str,
+        value: dict[str, Any] | None,
+        ttl: float | None,
+        vectors: Sequence[Vector],
+    ) -> Any:
+        """Make a write that replaces an item and its vectors, or deletes it if `value` is `None`.
+
+        It shares nothing mutable with the value, or refuses it. `vectors` may be filled in later.
+        """
 
     @abstractmethod
-    def write(self, writes: Sequence[Write], now: float) -> None:
-        """Apply all or none. No two are for the same item."""
+    def write(self, writes: Iterable[Any], now: float) -> None:
+        """Apply all of what `prepare` made, or none. No two are for the same item."""
 
     @abstractmethod
     def read(self, namespace: Namespace, key: str, alive_at: float) -> Row | None: ...

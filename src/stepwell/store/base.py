@@ -45,6 +45,8 @@ class NotProvided:
 
 
 NOT_PROVIDED = NotProvided()
+# Makes an operation from all its fields, in half the time of a named tuple's constructor.
+_make = tuple.__new__
 
 
 class BaseStore(ABC):
@@ -177,7 +179,7 @@ def refreshes(store: BaseStore, asked: bool | None) -> bool:
 
 def _get_op(store: BaseStore, namespace: Namespace, key: str, refresh: bool | None) -> GetOp:
     validate_labels(namespace)
-    return GetOp(namespace, str(key), refreshes(store, refresh))
+    return _make(GetOp, (namespace, str(key), refreshes(store, refresh)))
 
 
 def _search_op(
@@ -190,7 +192,7 @@ def _search_op(
     refresh: bool | None,
 ) -> SearchOp:
     validate_labels(prefix)
-    return SearchOp(prefix, filter, limit, offset, query, refreshes(store, refresh))
+    return _make(SearchOp, (prefix, filter, limit, offset, query, refreshes(store, refresh)))
 
 
 def _put_op(
@@ -213,7 +215,7 @@ def _put_op(
             f"TTL is not supported by this {type(store).__name__}. Leave out `ttl`, or use a "
             "store that supports it: SqliteStore, PostgresStore or InMemoryStore(ttl={})."
         )
-    return PutOp(namespace, str(key), value, index, ttl)
+    return _make(PutOp, (namespace, str(key), value, index, ttl))
 
 
 def _delete_op(namespace: Namespace, key: str) -> PutOp:
@@ -235,4 +237,4 @@ def _list_op(
     if suffix:
         validate_labels(suffix)
         conditions += (MatchCondition("suffix", suffix),)
-    return ListNamespacesOp(conditions, max_depth, limit, offset)
+    return _make(ListNamespacesOp, (conditions, max_depth, limit, offset))

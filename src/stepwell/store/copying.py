@@ -18,9 +18,17 @@ def first_copy(value: dict[Any, Any] | list[Any]) -> tuple[Any, Layout]:
     for key, item in copy.items() if type(copy) is dict else enumerate(copy):
         if (kind := type(item)) in _IMMUTABLE:
             continue
-        copy[key], inner = (
-            first_copy(item) if kind is dict or kind is list else (deepcopy(item), None)
-        )
+        inner: Layout | None = ()
+        if kind is list or kind is dict:
+            # Most containers hold no others, and looking is quicker than a call.
+            for part in item if kind is list else item.values():
+                if type(part) not in _IMMUTABLE:
+                    copy[key], inner = first_copy(item)
+                    break
+            else:
+                copy[key] = item.copy()
+        else:
+            copy[key], inner = deepcopy(item), None
         layout.append((key, inner))
     return copy, tuple(layout)
 

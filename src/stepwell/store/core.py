@@ -2,20 +2,19 @@
 
 A batch is first planned, which checks it and copies its values. Then its texts are embedded, the
 one part that sync and async callers do differently. Last it is run: the reads see the store as it
-was before the batch, and the writes follow, all or none. A single call that embeds nothing needs
-no plan.
+was before the batch, and the writes follow, all or none. A single call needs no plan.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import groupby, islice, repeat, takewhile
 from operator import itemgetter
 from time import time
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepwell.connections.closing import Closing
-from stepwell.store.backend import Backend, Row, Scope, Write
+from stepwell.store.backend import Backend, Row, Scope
 from stepwell.store.base import BaseStore, refreshes
 from stepwell.store.copying import next_copy
 from stepwell.store.embeddings import ensure_embeddings
@@ -60,7 +59,7 @@ class _Plan:
     def __init__(self) -> None:
         self.size = 0
         self.reads: dict[int, Op] = {}
-        self.writes: dict[tuple[Namespace, str], Write] = {}
+        self.writes: dict[tuple[Namespace, str], Any] = {}
         self.texts: dict[str, list[list[Vector]]] = {}
         self.queries: dict[str, Any] = {}
 
@@ -142,12 +141,23 @@ class Store(Closing, BaseStore):
         self._backend.close()
 
     def _alone(self, op: Op) -> Any:
-        if self._is_wrapped or self.embeddings is not None:
+        if self._is_wrapped:
             return self.batch([op])[0]
         if type(op) is PutOp:
-            return self._backend.write([self._write_of(op)], time())
+            if self.embeddings is None:
+                return self._backend.write((self._prepare(op, ()),), time())
+            vectors: list[Vector] = []
+            write = self._prepare(op, vectors)
+            if texts := self._texts(op):
+                vectors += self._vectors(texts, self.embeddings.embed_documents(texts))
+            return self._backend.write((write,), time())
+        if type(op) is ListNamespacesOp:
+            return self._list(op, self._alive_at())
+        query = None
+        if self.embeddings is not None and type(op) is SearchOp and op.query:
+            query = self.embeddings.embed_query(op.query)
         touched: list[Row] = []
-        result = self._read(op, None, self._alive_at(), touched)
+        result = self._read(op, query, self._alive_at(), touched)
         if touched:
             self._backend.refresh(touched, time())
         return result
@@ -161,12 +171,13 @@ class Store(Closing, BaseStore):
         plan, embeds, checked = _Plan(), self.embeddings is not None, None
         for op in ops:
             if isinstance(op, PutOp):
-                write = self._write_of(op)
-                if write.namespace is not checked:
-                    validate_labels(checked := write.namespace)
-                plan.writes[write.namespace, write.key] = write
-                if embeds and op.value is not None and op.index is not False:
-                    self._plan_texts(plan, op, write.vectors)
+                if (namespace := tuple(op[0])) is not checked:
+                    validate_labels(checked := namespace)
+                vectors: Any = [] if embeds else ()
+                plan.writes[namespace, op[1]] = self._prepare(op, vectors)
+                if embeds:
+                    for text in self._texts(op):
+                        plan.texts.setdefault(text, []).append(vectors)
             elif isinstance(op, (GetOp, SearchOp, ListNamespacesOp)):
                 validate_op_namespace(op)
                 plan.reads[plan.size] = op
@@ -177,30 +188,35 @@ class Store(Closing, BaseStore):
             plan.size += 1
         return plan
 
-    def _write_of(self, op: PutOp) -> Write:
+    def _prepare(self, op: PutOp, vectors: Sequence[Vector]) -> Any:
         namespace, key, value, _, minutes = op
-        namespace, packed = tuple(namespace), None
-        if value is not None:
-            packed = self._backend.pack(
-                value if type(value) is dict else _as_dict(value), namespace, key
-            )
-        return Write(namespace, key, packed, None if minutes is None else minutes * 60.0, [])
+        if type(value) is not dict and value is not None:
+            value = _as_dict(value)
+        ttl = None if minutes is None else minutes * 60.0
+        return self._backend.prepare(tuple(namespace), key, value, ttl, vectors)
 
-    def _plan_texts(self, plan: _Plan, op: PutOp, vectors: list[Vector]) -> None:
-        value = op.value if type(op.value) is dict else _as_dict(op.value)
-        paths: Any = self._fields if op.index is None else op.index
+    def _texts(self, op: PutOp) -> list[str]:
+        _, _, value, index, _ = op
+        if value is None or index is False:
+            return []
+        value = value if type(value) is dict else _as_dict(value)
+        paths: Any = self._fields if index is None else index
+        texts = []
         for path in [paths] if isinstance(paths, str) else paths:
-            for text in get_text_at_path(value, path):
-                plan.texts.setdefault(text, []).append(vectors)
+            texts += get_text_at_path(value, path)
+        return list(dict.fromkeys(texts)) if len(texts) > 1 else texts
 
-    def _hand_out(self, plan: _Plan, embedded: Any) -> None:
-        if len(embedded) != len(plan.texts):
+    def _vectors(self, texts: Collection[str], embedded: Any) -> Iterable[Vector]:
+        if len(embedded) != len(texts):
             raise ValueError(
-                f"The embedder returned {len(embedded)} vectors for {len(plan.texts)} texts. "
+                f"The embedder returned {len(embedded)} vectors for {len(texts)} texts. "
                 "It must take a list of texts and return one vector for each."
             )
-        for waiting, numbers in zip(plan.texts.values(), embedded, strict=True):
-            vector = to_vector(numbers, self._backend.precision)
+        return map(to_vector, embedded, repeat(self._backend.precision))
+
+    def _hand_out(self, plan: _Plan, embedded: Any) -> None:
+        made = self._vectors(plan.texts, embedded)
+        for waiting, vector in zip(plan.texts.values(), made, strict=True):
             for vectors in waiting:
                 vectors.append(vector)
 
@@ -217,7 +233,7 @@ class Store(Closing, BaseStore):
         if touched:
             self._backend.refresh(touched, time())
         if plan.writes:
-            self._backend.write(list(plan.writes.values()), time())
+            self._backend.write(plan.writes.values(), time())
         return results
 
     def _read(self, op: Any, query: Any, alive_at: float, touched: list[Row]) -> Any:
@@ -227,8 +243,6 @@ class Store(Closing, BaseStore):
             if row is not None and row.ttl is not None and op.refresh_ttl:
                 touched.append(row)
             return row and _item(Item, row)
-        if op.offset < 0 or (op.limit or 0) < 0:
-            raise ValueError(f"`limit` and `offset` cannot be negative, as in {op}.")
         if isinstance(op, ListNamespacesOp):
             return self._list(op, alive_at)
         items = []
@@ -240,14 +254,16 @@ class Store(Closing, BaseStore):
         return items
 
     def _search(self, op: SearchOp, query: Any, alive_at: float) -> Iterable[tuple[Row, Any]]:
-        backend = self._backend
-        scope = Scope(tuple(op.namespace_prefix), alive_at, op.filter)
+        prefix, wanted, limit, offset, _, _ = op
+        if offset < 0 or (limit or 0) < 0:
+            raise ValueError(f"`limit` and `offset` cannot be negative, as in {op}.")
+        backend, scope = self._backend, Scope(tuple(prefix), alive_at, wanted)
         # As in LangGraph, `$ne` matches a missing field in memory, but not in a database.
-        test = compile_filter(op.filter, backend.in_process) if op.filter else None
+        test = compile_filter(wanted, backend.in_process) if wanted else None
         # Without a filter, the back end can skip the offset without reading those rows.
-        skip = op.offset if query is None and test is None else 0
-        start = op.offset - skip
-        stop = None if op.limit is None else start + op.limit
+        skip = offset if query is None and test is None else 0
+        start = offset - skip
+        stop = None if limit is None else start + limit
         if query is None:
             rows = backend.scan(scope, skip, stop or _UNLIMITED_PAGE)
             if test is not None:
@@ -258,8 +274,8 @@ class Store(Closing, BaseStore):
 
     def _list(self, op: ListNamespacesOp, alive_at: float) -> list[Namespace]:
         conditions, depth, limit, offset = op
-        if depth is not None and depth < 0:
-            raise ValueError(f"`max_depth` cannot be negative, as in {op}.")
+        if offset < 0 or (limit or 0) < 0 or (depth or 0) < 0:
+            raise ValueError(f"`limit`, `offset` and `max_depth` cannot be negative, as in {op}.")
         fixed: Namespace = ()
         tests = []
         for condition in conditions or ():

@@ -1,6 +1,7 @@
 """What a search's `filter` means. Every back end gets its answer from here."""
 
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -10,6 +11,8 @@ Test: TypeAlias = Callable[[Any], bool]
 _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _NUMBERS = frozenset({int, float, bool})
 _LONGEST_FACET = 100
+# Needs no escape in JSON or in a JSON path, and cannot be taken for the text between two strings.
+_PLAIN_NAME = re.compile(r"\w[\w .:/@#$+-]*")
 
 
 def compile_filter(filter: Mapping[Any, Any], absent_differs: bool) -> Test:
@@ -88,16 +91,19 @@ def _as_number(value: Any) -> Any:
 def facets(value: Mapping[Any, Any]) -> dict[str, Any]:
     """The simple top-level fields, which a database keeps beside the value to narrow searches.
 
-    They are those that it compares as Python does.
+    They are those that it compares as Python does. Equal numbers are spelled alike.
     """
     found = {}
     for name, field in value.items():
         if (kind := type(field)) is str:
-            is_simple = len(field) <= _LONGEST_FACET and field.isprintable()
-        else:
-            is_simple = kind in _NUMBERS and abs(field) < 2**53
-        if is_simple and type(name) is str and len(name) <= _LONGEST_FACET and name.isprintable():
-            found[name] = int(field) if kind is bool else field
+            if len(field) > _LONGEST_FACET or not field.isprintable():
+                continue
+        elif kind not in _NUMBERS or not abs(field) < 2**53:
+            continue
+        elif kind is not int and field == int(field):
+            field = int(field)
+        if type(name) is str and (name.isidentifier() or _PLAIN_NAME.fullmatch(name)):
+            found[name] = field
     return found
 
 

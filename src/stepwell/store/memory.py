@@ -6,17 +6,20 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import chain, islice
-from operator import is_, itemgetter
+from operator import is_
 from typing import Any
 
 from stepwell.errors import UnstorableValueError
-from stepwell.store.backend import Backend, Row, Scope, Write
+from stepwell.store.backend import Backend, Row, Scope
 from stepwell.store.base import IndexConfig, TTLConfig
 from stepwell.store.copying import first_copy
 from stepwell.store.core import Store
 from stepwell.store.filters import compile_filter
 from stepwell.store.ops import Namespace
-from stepwell.store.vectors import Vector, cosines
+from stepwell.store.vectors import Vector, cosines, ranked
+
+_UNWRITTEN = datetime.min
+_from_timestamp = datetime.fromtimestamp
 
 
 class InMemoryStore(Store):
@@ -28,6 +31,8 @@ class InMemoryStore(Store):
 
 
 class _Entry(Row):
+    """Also serves as a write, which has no times yet, and no layout if it deletes."""
+
     vectors: Sequence[Vector] = ()
     expires_at: float = math.inf
 
@@ -46,30 +51,37 @@ class _MemoryBackend(Backend):
         self._listed: tuple[Namespace, list[Namespace]] | None = None
         self._lock = threading.Lock()
 
-    def pack(self, value: dict[str, Any], namespace: Namespace, key: str) -> Any:
+    def prepare(
+        self,
+        namespace: Namespace,
+        key: str,
+        value: Any,
+        ttl: float | None,
+        vectors: Sequence[Vector],
+    ) -> _Entry:
         try:
-            return first_copy(value)
+            value, layout = (None, None) if value is None else first_copy(value)
         except (TypeError, RecursionError) as error:
             raise UnstorableValueError(
                 f"Cannot store the item {key!r} in {namespace}: its value cannot be copied "
                 f"({error}). Store plain data, with no live objects and no cycles."
             ) from None
+        return _Entry(namespace, key, value, _UNWRITTEN, _UNWRITTEN, ttl, layout, vectors)
 
-    def write(self, writes: Sequence[Write], now: float) -> None:
-        moment = datetime.fromtimestamp(now, UTC)
+    def write(self, writes: Iterable[_Entry], now: float) -> None:
+        moment = _from_timestamp(now, UTC)
         with self._lock:
-            for write in writes:
-                namespace, key, ttl = write.namespace, write.key, write.ttl
-                if write.packed is None:
+            for entry in writes:
+                namespace, key = entry.namespace, entry.key
+                if entry.layout is None:
                     self._remove(namespace, key)
                     continue
-                value, layout = write.packed
                 space = self._spaces.get(namespace) or self._add_space(namespace)
-                created_at = space[key].created_at if key in space else moment
-                vectors, until = write.vectors or (), math.inf if ttl is None else now + ttl
-                space[key] = _Entry(
-                    namespace, key, value, created_at, moment, ttl, layout, vectors, until
-                )
+                entry.created_at = space[key].created_at if key in space else moment
+                entry.updated_at = moment
+                if entry.ttl is not None:
+                    entry.expires_at = now + entry.ttl
+                space[key] = entry
 
     def read(self, namespace: Namespace, key: str, alive_at: float) -> Row | None:
         space = self._spaces.get(namespace)
@@ -85,11 +97,10 @@ class _MemoryBackend(Backend):
         if scope.filter:
             test = compile_filter(scope.filter, absent_differs=True)
             entries = [entry for entry in entries if test(entry.value)]
+        owners = [entry for entry in entries for _ in entry.vectors]
         vectors = [vector for entry in entries for vector in entry.vectors]
-        scores = iter(cosines(query, vectors, self.precision))
-        hits = [(e, max(islice(scores, len(e.vectors)))) for e in entries if e.vectors]
-        hits.sort(key=itemgetter(1), reverse=True)
-        return [*hits, *((entry, None) for entry in entries if not entry.vectors)]
+        yield from ranked(owners, [cosines(query, vectors, self.precision)], id)
+        yield from ((entry, None) for entry in entries if not entry.vectors)
 
     def namespaces(self, scope: Scope, depth: int | None, expected: int) -> Iterable[Namespace]:
         with self._lock:

@@ -10,7 +10,7 @@ NamespacePath: TypeAlias = tuple[str, ...]
 NamespaceMatchType: TypeAlias = Literal["prefix", "suffix"]
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Item:
     """A stored value, with where it is and when it was written."""
 
@@ -49,14 +49,14 @@ class Item:
         }
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class SearchItem(Item):
     """An item that a search found. `score` is its similarity to the query, if there was one."""
 
     score: float | None = None
 
     def dict(self) -> "dict[str, Any]":
-        return {**super().dict(), "score": self.score}
+        return {**Item.dict(self), "score": self.score}
 
 
 class GetOp(NamedTuple):

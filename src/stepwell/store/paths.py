@@ -21,6 +21,11 @@ def _steps(path: str) -> Sequence[str]:
 
 def get_text_at_path(obj: Any, path: str | list[str]) -> list[str]:
     """Return the text of everything at `path`. The path "$" is the whole value."""
+    # The commonest path is the name of a field of text.
+    if type(path) is str and path.isidentifier() and type(obj) is dict:
+        text = obj.get(path)
+        if type(text) is str:
+            return [text]
     steps = _steps(path) if isinstance(path, str) else path
     return list(map(_text, _walk(obj, () if steps == ["$"] else steps)))
 

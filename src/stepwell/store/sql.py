@@ -15,16 +15,16 @@ from typing import Any, ClassVar
 import msgspec
 
 from stepwell.journal.codec import Refused, freeze, is_text, refusal, thaw
-from stepwell.store.backend import Backend, Row, Scope, Write
+from stepwell.store.backend import Backend, Row, Scope
 from stepwell.store.filters import exclusions, facets
 from stepwell.store.ops import Namespace
+from stepwell.store.vectors import Vector
 
 FORMAT = 1
 Deserializer = Callable[[bytes], dict[str, Any]]
 Clause = tuple[str, list[Any]]
 
 COLUMNS = "namespace, key, value, created_at, updated_at, ttl"
-INSERT = f"INSERT INTO stepwell_store ({COLUMNS}, expires_at, facets)"
 OR_UPDATE = """ON CONFLICT (namespace, key) DO UPDATE SET
     value = excluded.value, updated_at = excluded.updated_at, ttl = excluded.ttl,
     expires_at = excluded.expires_at, facets = excluded.facets"""
@@ -32,9 +32,10 @@ ONE_ITEM = "namespace = ? AND key = ?"
 EXPIRY_INDEX = """CREATE INDEX stepwell_store_expiry ON stepwell_store (expires_at)
     WHERE expires_at IS NOT NULL"""
 
+_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 _END, _AFTER_END = "\1", "\2"
-_ALIVE = "(expires_at IS NULL OR expires_at > ?)"
-_READ = f"SELECT {COLUMNS} FROM stepwell_store WHERE {ONE_ITEM} AND {_ALIVE}"
+ALIVE = "(expires_at IS NULL OR expires_at > ?)"
+_READ = f"SELECT {COLUMNS} FROM stepwell_store WHERE {ONE_ITEM} AND {ALIVE}"
 _REFRESH = f"UPDATE stepwell_store SET expires_at = ? + ttl WHERE {ONE_ITEM}"
 # PostgreSQL would plan anew for each count that it could see, which takes longer than the search.
 _COUNT = "(SELECT CAST(? AS bigint))"
@@ -55,11 +56,24 @@ _SWEEP = f"""DELETE FROM stepwell_store WHERE expires_at <= ? AND (namespace, ke
     RETURNING 1"""
 
 
+class Write(msgspec.Struct, gc=False):
+    """An item as its columns hold it. Without a `value`, it is to be deleted."""
+
+    namespace: str
+    key: str
+    value: str | None
+    facets: dict[str, Any]
+    ttl: float | None
+    vectors: Sequence[Vector]
+
+
 class SqlBackend(Backend):
     order: ClassVar[str]
     """How a search without a query is sorted."""
     ties: ClassVar[str] = ""
     """What `order` needs beside `COLUMNS`, to be appended to them."""
+    root: ClassVar[str] = ""
+    """SQL for the first label of `namespace`, if an index has the items under it in `order`."""
 
     def __init__(self, deserializer: Deserializer | None) -> None:
         self._deserializer = deserializer
@@ -73,12 +87,29 @@ class SqlBackend(Backend):
         """Run a statement for each row, all in one transaction."""
 
     @abstractmethod
+    def distinct(self, start: str, end: str, alive_at: float, count: int) -> str | None:
+        """The first `count` namespaces in a range, joined by periods, which no label has.
+
+        Its time must not follow the number of their items. An empty `end` is no bound.
+        """
+
+    @abstractmethod
     def excluded(self, name: str, operator: str, operand: Any) -> Clause:
         """The SQL for one of `filters.exclusions`, with its parameters. NULL counts as false."""
 
-    def pack(self, value: dict[str, Any], namespace: Namespace, key: str) -> tuple[str, str]:
+    def prepare(
+        self,
+        namespace: Namespace,
+        key: str,
+        value: dict[str, Any] | None,
+        ttl: float | None,
+        vectors: Sequence[Vector],
+    ) -> Write:
+        text, key = address(namespace, key)
+        if value is None:
+            return Write(text, key, None, {}, None, ())
         try:
-            return to_json(freeze(value)), to_json(facets(value))
+            return Write(text, key, to_json(freeze(value)), facets(value), ttl, vectors)
         except Refused as error:
             raise refusal(f"the item {key!r} in {namespace}", error) from None
 
@@ -89,21 +120,22 @@ class SqlBackend(Backend):
     def scan(self, scope: Scope, skip: int, expected: int) -> Iterable[Row]:
         narrow, operands = self._narrowing(scope)
         start, end = _range(scope.prefix)
-        sql = _scan(narrow, self.order, self.ties, bool(end))
+        is_direct = len(scope.prefix) <= bool(self.root)
+        sql = _scan(type(self), narrow, bool(end), is_direct)
 
         def fetch(count: int) -> list[Any]:
+            if is_direct:
+                return self.query(sql, [*scope.prefix, *operands, count, skip])
             half = [*operands, skip + count]
-            within = [start, *half, start, end, *half] if end else operands
-            return self.query(sql, [*within, count, skip])
+            return self.query(sql, [start, *half, start, end, *half, count, skip])
 
         return map(self.row, widening(fetch, expected))
 
     def namespaces(self, scope: Scope, depth: int | None, expected: int) -> Iterator[Namespace]:
         start, end = _range(scope.prefix)
         while True:
-            where, parameters = self._between(start, end, scope)
-            sql = f"SELECT DISTINCT namespace FROM stepwell_store WHERE {where} ORDER BY 1 LIMIT ?"
-            found = [labels(text) for (text,) in self.query(sql, [*parameters, expected])]
+            joined = self.distinct(start, end, scope.alive_at, expected)
+            found = list(map(labels, sorted(joined.split(".")))) if joined else []
             yield from found
             if len(found) < expected or depth == 0:
                 return
@@ -123,20 +155,19 @@ class SqlBackend(Backend):
         return total
 
     def where(self, scope: Scope) -> Clause:
-        return self._between(*_range(scope.prefix), scope)
-
-    def _between(self, start: str, end: str, scope: Scope) -> Clause:
+        start, end = _range(scope.prefix)
         sql, parameters = self._narrowing(scope)
-        for operator, bound in (("<", end), (">=", start)):
-            if bound:
-                sql, parameters = f"namespace {operator} ? AND {sql}", [bound, *parameters]
-        return sql, parameters
+        if not end:
+            return sql, parameters
+        return f"namespace >= ? AND namespace < ? AND {sql}", [start, end, *parameters]
 
     def _narrowing(self, scope: Scope) -> Clause:
-        tests, operands = ([_ALIVE], [scope.alive_at]) if scope.alive_at else ([], [])
+        tests, operands = ([ALIVE], [scope.alive_at]) if scope.alive_at else ([], [])
         for exclusion in exclusions(scope.filter or {}):
             sql, parameters = self.excluded(*exclusion)
-            tests.append(f"({sql}) IS NOT TRUE")
+            # Spelled so that PostgreSQL expects most rows to pass. Otherwise it would sort all that
+            # do, and not stop at the end of the page.
+            tests.append(f"CASE WHEN {sql} THEN NULL ELSE 1 END IS NOT NULL")
             operands += parameters
         return " AND ".join(tests) or "TRUE", operands
 
@@ -145,7 +176,7 @@ class SqlBackend(Backend):
         if self._deserializer is not None:
             value = self._deserializer(text.encode())
         else:
-            value = msgspec.json.decode(text)
+            value = _decode(text)
             if '"$"' in text:
                 value = thaw(value)
         created = datetime.fromtimestamp(created_at, UTC)
@@ -154,9 +185,12 @@ class SqlBackend(Backend):
 
 
 @lru_cache(maxsize=256)
-def _scan(narrow: str, order: str, ties: str, has_prefix: bool) -> str:
-    everywhere = f"SELECT {COLUMNS} FROM stepwell_store WHERE {narrow} ORDER BY {order}"
-    rows = _SCAN.format(narrow=narrow, order=order, ties=ties) if has_prefix else everywhere
+def _scan(backend: type[SqlBackend], narrow: str, has_prefix: bool, is_direct: bool) -> str:
+    if not is_direct:
+        rows = _SCAN.format(narrow=narrow, order=backend.order, ties=backend.ties)
+    else:
+        where = f"{backend.root} = ? AND {narrow}" if has_prefix else narrow
+        rows = f"SELECT {COLUMNS} FROM stepwell_store WHERE {where} ORDER BY {backend.order}"
     return f"{rows} LIMIT {_COUNT} OFFSET {_COUNT}"
 
 
@@ -167,7 +201,7 @@ def _range(prefix: Namespace) -> tuple[str, str]:
 
 
 def to_json(tree: Any) -> str:
-    return msgspec.json.encode(tree).decode()
+    return _encode(tree).decode()
 
 
 @lru_cache(maxsize=1024)
@@ -187,19 +221,12 @@ def _text_of(namespace: Namespace) -> str:
 
 
 def address(namespace: Namespace, key: str) -> tuple[str, str]:
-    if "\0" in key or not is_text(key):
+    if "\0" in key or not (key.isascii() or is_text(key)):
         raise ValueError(
             f"The key {key!r} holds a NUL or a lone surrogate, which a database cannot index. "
             "Remove or escape it."
         )
     return _text_of(namespace), key
-
-
-def item_parameters(write: Write, now: float) -> tuple[Any, ...]:
-    """The values for the columns of `INSERT`."""
-    (namespace, key), (value, simple) = address(write.namespace, write.key), write.packed
-    expires_at = None if write.ttl is None else now + write.ttl
-    return namespace, key, value, now, now, write.ttl, expires_at, simple
 
 
 def widening(fetch: Callable[[int], list[Any]], count: int) -> Iterator[Any]:

@@ -1,21 +1,27 @@
 """Checking vectors, packing them, and comparing them."""
 
 import struct
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 Vector: TypeAlias = bytes
 """Little-endian floats, of the precision that the back end keeps."""
 Precision: TypeAlias = Literal["f", "d"]
 
 _SIZES = {"f": 4, "d": 8}
-_ROWS_AT_ONCE = 256
+# The allocator gives larger blocks back to the system, and faulting their pages in again took
+# longer than the arithmetic.
+_NUMBERS_AT_ONCE = 12_000
+# Asking for the native order by name would pack each number through a slower, portable routine.
+_LITTLE_ENDIAN = "" if sys.byteorder == "little" else "<"
+_Owner = TypeVar("_Owner")
 
 
 @lru_cache(maxsize=16)
 def _format(length: int, precision: Precision) -> struct.Struct:
-    return struct.Struct(f"<{length}{precision}")
+    return struct.Struct(f"{_LITTLE_ENDIAN}{length}{precision}")
 
 
 def to_vector(numbers: Any, precision: Precision) -> Vector:
@@ -46,8 +52,8 @@ def check_length(stored: int, query: int) -> None:
         )
 
 
-def cosines(query: Vector, vectors: Sequence[Vector], precision: Precision) -> list[float]:
-    """The similarity of `query` to each vector. A zero vector scores 0."""
+def cosines(query: Vector, vectors: Sequence[Vector], precision: Precision) -> Any:
+    """An array of the similarity of `query` to each vector. A zero vector scores 0."""
     import numpy
 
     def unpacked(data: bytes) -> Any:
@@ -56,11 +62,27 @@ def cosines(query: Vector, vectors: Sequence[Vector], precision: Precision) -> l
     wanted = unpacked(query)
     for size in set(map(len, vectors)):
         check_length(size // _SIZES[precision], len(wanted))
-    scores: list[float] = []
-    for start in range(0, len(vectors), _ROWS_AT_ONCE):
-        rows = unpacked(b"".join(vectors[start : start + _ROWS_AT_ONCE])).reshape(-1, len(wanted))
-        lengths = numpy.sqrt(numpy.einsum("ij,ij->i", rows, rows) * (wanted @ wanted))
-        lengths[lengths == 0] = 1
-        # Unlike `@`, einsum rounds every row alike, so that equal vectors tie.
-        scores += (numpy.einsum("ij,j->i", rows, wanted) / lengths).tolist()
-    return scores
+    products, squares = numpy.empty((2, len(vectors), 1, 1))
+    step = _NUMBERS_AT_ONCE // len(wanted) or 1
+    for start in range(0, len(vectors), step):
+        block = slice(start, start + step)
+        # As a stack of one-row matrices every row is rounded alike, so that equal vectors tie.
+        rows = unpacked(b"".join(vectors[block])).reshape(-1, 1, len(wanted))
+        numpy.matmul(rows, wanted[:, None], products[block])
+        numpy.matmul(rows, rows.transpose(0, 2, 1), squares[block])
+    lengths = numpy.sqrt(squares * (wanted @ wanted))
+    lengths[lengths == 0] = 1
+    return (products / lengths).ravel()
+
+
+def ranked(
+    owners: Sequence[_Owner], scores: Sequence[Any], identity: Callable[[_Owner], Hashable]
+) -> Iterator[tuple[_Owner, float]]:
+    """Each owner once with its best score, the best first. `scores` are arrays from `cosines`."""
+    import numpy
+
+    joined, seen = numpy.concatenate([*scores, ()]), set()
+    for place in (-joined).argsort(kind="stable"):
+        if (name := identity(owners[place])) not in seen:
+            seen.add(name)
+            yield owners[place], float(joined[place])

@@ -3,23 +3,27 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from stepwell.connections.postgres import Connection, PostgresDatabase
 from stepwell.store import sql
-from stepwell.store.backend import Row, Scope, Write
+from stepwell.store.backend import Row, Scope
 from stepwell.store.postgres.similarity import PostgresIndexConfig, Similarity
 from stepwell.store.vectors import Vector, check_length, to_numbers
 
+_ROOT = "split_part(namespace, chr(1), 1)"
 _TABLES = (
     # The value is text because jsonb reorders keys, rewrites numbers and refuses NUL.
     """CREATE TABLE stepwell_store (
         namespace text COLLATE "C" NOT NULL, key text COLLATE "C" NOT NULL,
         created_at float8 NOT NULL, updated_at float8 NOT NULL, ttl float8, expires_at float8,
-        facets jsonb NOT NULL, value text NOT NULL, PRIMARY KEY (namespace, key))""",
+        has_vectors boolean NOT NULL, facets jsonb NOT NULL, value text NOT NULL,
+        PRIMARY KEY (namespace, key))""",
     sql.EXPIRY_INDEX,
     "CREATE INDEX stepwell_store_order ON stepwell_store (namespace, updated_at DESC, key)",
+    f"""CREATE INDEX stepwell_store_root
+        ON stepwell_store ({_ROOT}, updated_at DESC, namespace, key)""",
     """CREATE TABLE stepwell_store_vectors (
         namespace text COLLATE "C" NOT NULL, key text COLLATE "C" NOT NULL,
         position integer NOT NULL, embedding real[] NOT NULL,
@@ -34,19 +38,32 @@ _TABLES = (
         DELETE FROM stepwell_store_vectors WHERE namespace = OLD.namespace AND key = OLD.key;
         RETURN NEW; END $$""",
     """CREATE TRIGGER stepwell_store_replaced BEFORE UPDATE OF value ON stepwell_store
-        FOR EACH ROW EXECUTE FUNCTION stepwell_store_drop_vectors()""",
+        FOR EACH ROW WHEN (OLD.has_vectors) EXECUTE FUNCTION stepwell_store_drop_vectors()""",
 )
 _VECTORS = "stepwell_store JOIN stepwell_store_vectors USING (namespace, key)"
 # Rows travel as one JSON array, which is far quicker than adapting each parameter.
-_PUT = f"""{sql.INSERT} SELECT r ->> 0, r ->> 1, r ->> 2, (r -> 3)::float8, (r -> 4)::float8,
-    (r ->> 5)::float8, (r ->> 6)::float8, (r ->> 7)::jsonb
-    FROM jsonb_array_elements(?::jsonb) AS r {sql.OR_UPDATE}"""
-_PUT_PREPARED = _PUT.replace("?", "$1::text").encode()
+_PUT = f"""INSERT INTO stepwell_store ({sql.COLUMNS}, expires_at, facets, has_vectors)
+    SELECT r ->> 0, r ->> 1, r ->> 2, now, now, (r ->> 3)::float8, now + (r ->> 3)::float8, r -> 4,
+        (r -> 5)::boolean
+    FROM jsonb_array_elements(?::jsonb) AS r, CAST(? AS float8) AS now
+    {sql.OR_UPDATE}, has_vectors = excluded.has_vectors"""
+_PUT_PREPARED = _PUT.replace("?", "{}::text").format("$1", "$2").encode()
 # Counting the items makes them, and so the trigger, go before the new vectors.
 _PUT_WITH_VECTORS = f"""WITH items AS ({_PUT} RETURNING 1) INSERT INTO stepwell_store_vectors
     SELECT r ->> 0, r ->> 1, (r -> 2)::integer, (r ->> 3)::real[]
     FROM jsonb_array_elements(?::jsonb) AS r WHERE (SELECT count(*) FROM items) > 0"""
 _PUTS_AT_ONCE = 500
+# Each step reads a few entries of the index, and the next starts past the last one's namespace.
+# DISTINCT would read every item, and a step for each namespace is slow where they are small.
+_DISTINCT = """WITH RECURSIVE steps (names, next) AS (
+        SELECT '{{}}'::text[] COLLATE "C", ?::text COLLATE "C" UNION ALL
+        SELECT step.* FROM steps, LATERAL (
+            SELECT array_agg(DISTINCT namespace ORDER BY namespace), max(namespace) || chr(1) FROM (
+                SELECT namespace FROM stepwell_store WHERE namespace >= next {} ORDER BY 1 LIMIT 32
+            ) AS entries) AS step WHERE (next < ?) IS NOT FALSE AND next IS NOT NULL)
+    SELECT string_agg(name, '.') FROM (
+        SELECT unnest(names) AS name FROM steps LIMIT (SELECT ?::bigint)
+    ) AS found WHERE (name < ?) IS NOT FALSE"""
 _DELETE = f"DELETE FROM stepwell_store WHERE {sql.ONE_ITEM}"
 _SEARCH_WIDTH = """SELECT set_config('hnsw.ef_search', %s, true),
     set_config('ivfflat.probes', '10', true)"""
@@ -56,6 +73,7 @@ Statement = tuple[str, Sequence[Any]]
 
 class PostgresBackend(sql.SqlBackend):
     order = "updated_at DESC, namespace, key"
+    root = _ROOT
 
     def __init__(
         self,
@@ -83,6 +101,12 @@ class PostgresBackend(sql.SqlBackend):
     def change(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._commit([(sql, row) for row in rows])
 
+    def distinct(self, start: str, end: str, alive_at: float, count: int) -> str | None:
+        statement = _DISTINCT.format(f"AND {sql.ALIVE}" if alive_at else "")
+        times, bound = [alive_at] if alive_at else [], end or None
+        joined: str | None = self.query(statement, [start, *times, bound, count, bound])[0][0]
+        return joined
+
     def excluded(self, name: str, operator: str, operand: Any) -> sql.Clause:
         if operator == "<>":
             return "facets -> ?::text <> ?::jsonb", [name, sql.to_json(operand)]
@@ -93,14 +117,14 @@ class PostgresBackend(sql.SqlBackend):
         test = f"facets -> ?::text {operator} ?::jsonb AND {same_type}'number'"
         return test, [name, sql.to_json(operand), name]
 
-    def write(self, writes: Sequence[Write], now: float) -> None:
+    def write(self, writes: Iterable[sql.Write], now: float) -> None:
         # Taking the row locks in one order makes deadlocks between batches rare.
-        ordered = sorted(writes, key=lambda write: (write.namespace, write.key))
-        puts = [write for write in ordered if write.packed is not None]
+        ordered = sorted(writes, key=attrgetter("namespace", "key"))
+        puts = [write for write in ordered if write.value is not None]
         starts = range(0, len(puts), _PUTS_AT_ONCE)
         self._commit(
             [_put(puts[start : start + _PUTS_AT_ONCE], now) for start in starts]
-            + [(_DELETE, sql.address(w.namespace, w.key)) for w in ordered if w.packed is None]
+            + [(_DELETE, (w.namespace, w.key)) for w in ordered if w.value is None]
         )
 
     def nearest(self, scope: Scope, query: Vector, expected: int) -> Iterable[tuple[Row, Any]]:
@@ -112,10 +136,14 @@ class PostgresBackend(sql.SqlBackend):
         source = _VECTORS if scope.filter or scope.alive_at else "stepwell_store_vectors"
 
         def select(distance: str, order: str) -> str:
-            return f"""SELECT {sql.COLUMNS}, dims, distance FROM stepwell_store JOIN (
-                    SELECT namespace, key, cardinality(embedding) AS dims, {distance} AS distance
+            # The OFFSET keeps the planner from reading all items to join these few.
+            return f"""SELECT item.*, dims, distance FROM (
+                    SELECT namespace, key, {similarity.dims} AS dims, {distance} AS distance
                     FROM {source} WHERE {where} ORDER BY {order} LIMIT ?
-                ) AS best USING (namespace, key) ORDER BY distance, namespace, key"""
+                ) AS best, LATERAL (
+                    SELECT {sql.COLUMNS} FROM stepwell_store
+                    WHERE namespace = best.namespace AND key = best.key OFFSET 0
+                ) AS item ORDER BY distance, best.namespace, best.key"""
 
         def fetch(count: int) -> list[Any]:
             values = [literal, *parameters, count]
@@ -128,7 +156,7 @@ class PostgresBackend(sql.SqlBackend):
 
         # Some slack, since an item can have several vectors among the nearest.
         for record in sql.widening(fetch, 2 * expected):
-            check_length(record[-2], len(numbers))
+            check_length(record[-2] or len(numbers), len(numbers))
             yield self.row(record), similarity.score(record[-1])
 
     def close(self) -> None:
@@ -147,7 +175,7 @@ class PostgresBackend(sql.SqlBackend):
         if len(statements) == 1:
             text, values = statements[0]
             if text is not _PUT or not self._database.shortcut(
-                b"stepwell_store_put", _PUT_PREPARED, values[0].encode()
+                b"stepwell_store_put", _PUT_PREPARED, *map(str.encode, values)
             ):
                 self.query(text, values)
             return
@@ -168,13 +196,18 @@ def _literal(numbers: Sequence[float]) -> str:
     return "{" + sql.to_json(numbers)[1:-1] + "}"
 
 
-def _put(writes: Sequence[Write], now: float) -> Statement:
-    items = [sql.item_parameters(write, now) for write in writes]
+def _put(writes: Sequence[sql.Write], now: float) -> Statement:
+    items = [(w.namespace, w.key, w.value, w.ttl, w.facets, bool(w.vectors)) for w in writes]
     vectors = [
-        (*item[:2], position, _literal(to_numbers(vector, PostgresBackend.precision)))
-        for item, write in zip(items, writes, strict=True)
+        (
+            write.namespace,
+            write.key,
+            position,
+            _literal(to_numbers(vector, PostgresBackend.precision)),
+        )
+        for write in writes
         for position, vector in enumerate(write.vectors)
     ]
     if not vectors:
-        return _PUT, (sql.to_json(items),)
-    return _PUT_WITH_VECTORS, (sql.to_json(items), sql.to_json(vectors))
+        return _PUT, (sql.to_json(items), repr(now))
+    return _PUT_WITH_VECTORS, (sql.to_json(items), repr(now), sql.to_json(vectors))

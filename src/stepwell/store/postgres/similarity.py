@@ -1,6 +1,7 @@
 """The SQL that compares vectors: by pgvector where it is installed, and by plain SQL elsewhere.
 
-Vectors are stored as `real[]` either way, so pgvector can be installed later with no migration.
+Vectors are stored in pgvector's type if it was there before the first of them, and otherwise as
+`real[]`. Every statement casts, so it can be installed later with no migration.
 """
 
 from contextlib import suppress
@@ -35,6 +36,14 @@ _METRICS = {
 }
 _INDEX_OPTIONS = {"m": "m", "ef_construction": "ef_construction", "nlist": "lists"}
 _SCHEMA = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
+_FREE_TO_RETYPE = """SELECT 1 FROM pg_attribute WHERE attrelid = 'stepwell_store_vectors'::regclass
+    AND atttypid = 'real[]'::regtype AND NOT EXISTS (SELECT 1 FROM stepwell_store_vectors)"""
+_UNAVAILABLE = (
+    psycopg.errors.InsufficientPrivilege,
+    psycopg.errors.FeatureNotSupported,
+    psycopg.errors.UndefinedFile,
+    psycopg.errors.ReadOnlySqlTransaction,
+)
 
 
 class Similarity:
@@ -52,9 +61,10 @@ class Similarity:
         if self._kind != "flat" and "dims" not in config:
             raise ValueError('An approximate index needs "dims", the length of the vectors.')
         self.approximate: str | None = None
+        self.dims = "cardinality(embedding::real[])"
         self.exact = (
             f"(SELECT coalesce({self._metric.plain_sql}, 1) "
-            "FROM unnest(embedding::float8[], (SELECT ?::real[]::float8[])) AS pair (a, b))"
+            "FROM unnest(embedding::real[]::float8[], (SELECT ?::real[]::float8[])) AS pair (a, b))"
         )
 
     def score(self, distance: float) -> float:
@@ -63,13 +73,7 @@ class Similarity:
     def set_up(self, connection: Connection) -> None:
         """Switch to pgvector if it is there or we may add it, and build the index asked for."""
         if not connection.execute(_SCHEMA).fetchall():
-            unavailable = (
-                psycopg.errors.InsufficientPrivilege,
-                psycopg.errors.FeatureNotSupported,
-                psycopg.errors.UndefinedFile,
-                psycopg.errors.ReadOnlySqlTransaction,
-            )
-            with suppress(*unavailable), taking_turns(connection):
+            with suppress(*_UNAVAILABLE), taking_turns(connection):
                 connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
         for (schema,) in connection.execute(_SCHEMA).fetchall():
             # Hosts often keep extensions in a schema that is not on the search path.
@@ -78,6 +82,13 @@ class Similarity:
             distance = f"embedding::{schema}.vector {operator} (SELECT ?::real[]::{schema}.vector)"
             # The cosine of a zero vector is NaN there, and 0 in every other store.
             self.exact = f"coalesce(nullif({distance}, 'NaN'), 1)"
+            self.dims = "NULL"  # pgvector itself refuses vectors of two lengths.
+            # Converting an array takes longer than comparing it.
+            if connection.execute(_FREE_TO_RETYPE).fetchall():
+                with suppress(*_UNAVAILABLE), taking_turns(connection):
+                    connection.execute(
+                        f"ALTER TABLE stepwell_store_vectors ALTER embedding TYPE {schema}.vector"
+                    )
             if self._kind != "flat":
                 cast = f"::{schema}.{self._type}({int(self._config['dims'])})"
                 self._build_index(connection, schema, cast)

@@ -6,8 +6,8 @@ from typing import Any
 
 from stepwell.connections.sqlite import SqliteDatabase
 from stepwell.store import sql
-from stepwell.store.backend import Row, Scope, Write
-from stepwell.store.vectors import Vector, cosines
+from stepwell.store.backend import Row, Scope
+from stepwell.store.vectors import Vector, cosines, ranked
 
 _TABLES = (
     # The value is last, so that reading the other columns never pages through a long one.
@@ -18,6 +18,12 @@ _TABLES = (
     sql.EXPIRY_INDEX,
     """CREATE INDEX stepwell_store_order
         ON stepwell_store (namespace, CAST(updated_at AS INTEGER) DESC, updated_at)""",
+    # Once told that a namespace has many items, SQLite seeks from one to the next for a DISTINCT.
+    "ANALYZE stepwell_store",
+    """INSERT INTO sqlite_stat1 VALUES
+        ('stepwell_store', 'sqlite_autoindex_stepwell_store_1', '100000 100 1'),
+        ('stepwell_store', 'stepwell_store_order', '100000 100 2 1')""",
+    "ANALYZE sqlite_master",
     """CREATE TABLE stepwell_store_vectors (
         namespace TEXT NOT NULL, key TEXT NOT NULL, embedding BLOB NOT NULL)""",
     "CREATE INDEX stepwell_store_vectors_item ON stepwell_store_vectors (namespace, key)",
@@ -27,7 +33,11 @@ _TABLES = (
         for name, event in [("deleted", "DELETE"), ("replaced", "UPDATE OF value")]
     ),
 )
-_PUT = f"{sql.INSERT} VALUES (?, ?, ?, ?, ?, ?, ?, ?) {sql.OR_UPDATE}"
+# Binding `None` takes as long as all the other parameters, so an empty text stands for it.
+_PUT = f"""INSERT INTO stepwell_store ({sql.COLUMNS}, expires_at, facets)
+    VALUES (?1, ?2, ?3, ?4, ?4, nullif(?5, ''), ?4 + nullif(?5, ''), ?6) {sql.OR_UPDATE}"""
+_DISTINCT = """SELECT group_concat(namespace, '.') FROM (SELECT DISTINCT namespace
+    FROM stepwell_store WHERE namespace >= ? AND namespace < ? {} ORDER BY 1 LIMIT ?)"""
 _DELETE = f"DELETE FROM stepwell_store WHERE {sql.ONE_ITEM}"
 _PUT_VECTOR = "INSERT INTO stepwell_store_vectors VALUES (?, ?, ?)"
 
@@ -49,26 +59,39 @@ class SqliteBackend(sql.SqlBackend):
         with self._database.transaction() as cursor:
             cursor.executemany(sql, rows)
 
+    def distinct(self, start: str, end: str, alive_at: float, count: int) -> str | None:
+        # Every text sorts before a blob.
+        statement = _DISTINCT.format(f"AND {sql.ALIVE}" if alive_at else "")
+        times = [alive_at] if alive_at else []
+        joined: str | None = self.query(statement, [start, end or b"", *times, count])[0][0]
+        return joined
+
     def excluded(self, name: str, operator: str, operand: Any) -> sql.Clause:
-        if '"' in name or "\\" in name:
-            return "NULL", []  # A JSON path cannot spell such a name.
+        if operator == "<>" and type(operand) is not float:
+            # Such a facet has one spelling, and looking for it takes half the time of parsing.
+            spelled = f'"{name}":{sql.to_json(operand)},'
+            return "instr(facets, ?) AND NOT instr(facets, ?)", [f'"{name}":', spelled]
         # The operand goes through the same parser as the facet, so both are rounded alike.
         test = f"json_extract(facets, ?) {operator} json_extract(?, '$')"
         path = f'$."{name}"'
-        if operator == "<>":
-            return test, [path, sql.to_json(operand)]
         same_type = "json_type(facets, ?) " + ("= 'text'" if type(operand) is str else "<> 'text'")
         return f"{test} AND {same_type}", [path, sql.to_json(operand), path]
 
-    def write(self, writes: Sequence[Write], now: float) -> None:
+    def write(self, writes: Iterable[sql.Write], now: float) -> None:
         puts, vectors, deletes = [], [], []
         for write in writes:
-            if write.packed is None:
-                deletes.append(sql.address(write.namespace, write.key))
+            namespace, key, ttl = write.namespace, write.key, write.ttl
+            if write.value is None:
+                deletes.append((namespace, key))
                 continue
-            puts.append(item := sql.item_parameters(write, now))
+            write.facets[""] = None  # So that a comma follows every real facet.
+            facets = sql.to_json(write.facets)
+            puts.append((namespace, key, write.value, now, "" if ttl is None else ttl, facets))
             for vector in write.vectors:
-                vectors.append((*item[:2], vector))
+                vectors.append((namespace, key, vector))
+        if len(puts) == 1 and not vectors and not deletes:
+            self.query(_PUT, puts[0])
+            return
         with self._database.transaction() as cursor:
             for statement, rows in ((_PUT, puts), (_PUT_VECTOR, vectors), (_DELETE, deletes)):
                 if rows:
@@ -76,24 +99,21 @@ class SqliteBackend(sql.SqlBackend):
 
     def nearest(self, scope: Scope, query: Vector, expected: int) -> Iterable[tuple[Row, Any]]:
         where, parameters = self.where(scope)
-        scored: list[tuple[float, str, str]] = []
+        owners, scores = [], []
         with self._database.lock, closing(self._database.connection.cursor()) as cursor:
             cursor.row_factory = None
             cursor.execute(
                 "SELECT namespace, key, embedding FROM stepwell_store "
-                f"JOIN stepwell_store_vectors USING (namespace, key) WHERE {where}",
+                f"JOIN stepwell_store_vectors USING (namespace, key) WHERE {where} ORDER BY 1, 2",
                 parameters,
             )
             # In portions, so that memory holds the scores but never all the vectors.
             while records := cursor.fetchmany(256):
-                scores = cosines(query, [record[2] for record in records], self.precision)
-                scored += [(-s, r[0], r[1]) for s, r in zip(scores, records, strict=True)]
-        seen = set()
-        for negated, namespace, key in sorted(scored):
-            if (namespace, key) not in seen:
-                seen.add((namespace, key))
-                if row := self.read(sql.labels(namespace), key, scope.alive_at):
-                    yield row, -negated
+                owners += [record[:2] for record in records]
+                scores.append(cosines(query, [record[2] for record in records], self.precision))
+        for (namespace, key), score in ranked(owners, scores, tuple):
+            if row := self.read(sql.labels(namespace), key, scope.alive_at):
+                yield row, score
 
     def close(self) -> None:
         self._database.close()
