@@ -129,7 +129,7 @@ class Scripted(BaseChatModel):
     """Always rings the first phone number; streams one character at a time."""
 
     seen: list = []
-    _llm_type = "scripted"
+    _llm_type = property(lambda self: "scripted")
 
     def bind_tools(self, tools, **kwargs):
         return self.bind(tools=tools)

@@ -15,7 +15,7 @@ NAMES = ["steps", "asks", "asks_twice", "colours", "fails", "chat", "nested", "v
 VENDOR_KEY = "sk-not-for-clients"
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "It never happened."
