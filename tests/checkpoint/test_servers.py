@@ -140,6 +140,13 @@ def test_async_pools_and_clients(postgres_url, redis_url):
     assert asyncio.run(main()) == [[0, 1], [0, 1]]
 
 
+def test_valkeys_scheme_names_the_same_store(redis_url):
+    with open_saver(redis_url.replace("redis:", "valkey:")) as saver:
+        counter(saver).invoke(upto(1), "t")
+    with open_saver(redis_url) as saver:
+        assert counter(saver).get_state("t").values["seen"] == [0]
+
+
 def test_tables_live_beside_langgraphs(postgres_url):
     from langgraph.checkpoint.postgres import PostgresSaver as Theirs
 
