@@ -86,9 +86,11 @@ class PostgresDatabase(Closing):
             if name not in (prepared := self._prepared.setdefault(connection, set())):
                 connection.pgconn.prepare(name, sql)
                 prepared.add(name)
-            return bool(
-                connection.pgconn.exec_prepared(name, binary, [1] * len(binary)).command_tuples
-            )
+            result = connection.pgconn.exec_prepared(name, binary, [1] * len(binary))
+            if result.command_tuples is None:
+                # Perhaps it is gone: after a rollback, psycopg drops every prepared statement.
+                prepared.discard(name)
+            return bool(result.command_tuples)
         except psycopg.OperationalError:
             return False
         finally:
