@@ -124,6 +124,18 @@ def test_namespaces_are_listed_page_by_page(store):
     assert store.list_namespaces(max_depth=1) == [("users",), ("z",)]
 
 
+def test_namespaces_of_very_different_sizes_are_all_listed(open_store):
+    store = open_store(ttl={"omit_expired": True})
+    sizes = {("a", f"{n:03}"): 120 if n % 40 == 0 else 1 for n in range(130)}
+    sizes |= {("a",): 50, ("a-",): 1, ("b", "x"): 49}
+    store.batch([PutOp(space, str(n), {}) for space, size in sizes.items() for n in range(size)])
+    store.batch([PutOp(("a", "050", "gone"), str(n), {}, ttl=-1) for n in range(60)])
+    assert store.list_namespaces(limit=500) == sorted(sizes)
+    assert store.list_namespaces(prefix=("a",), limit=500) == sorted(sizes)[:-2]
+    assert store.list_namespaces(prefix=("a", "050")) == [("a", "050")]
+    assert store.list_namespaces(prefix=("c",)) == []
+
+
 def test_pages_span_a_namespace_and_those_under_it(store):
     for n in range(12):
         store.put([NS, (*NS, "notes"), ("users", "张三丰")][n % 3], str(n), {})
@@ -162,6 +174,22 @@ def test_filters(store):
         assert "".join(sorted(keys(store.search(NS, filter=filter)))) == expected, filter
 
 
+def test_equality_is_pythons_however_a_name_or_a_value_is_spelled(store):
+    names = ["n", "", "a-b", "名", 'x"n', ":", ",", ":1,", "n\\"]
+    fields = [0, -0.0, False, True, 1.0, 2, 20, 2.5, 1e15, 10**15, Decimal(2), "2", ":", 'a"n":1,']
+    values = {
+        f"{i} {j}": {"first": ",", name: field, ":b": 1}
+        for i, name in enumerate(names)
+        for j, field in enumerate(fields)
+    }
+    values["hidden"] = {'x"n': 1, "a": ":", "n": Decimal(2), ":": Decimal(2), ",": Decimal(2)}
+    store.batch([PutOp(NS, key, value) for key, value in values.items()])
+    for name in names:
+        for wanted in fields:
+            expected = {key for key, value in values.items() if value.get(name) == wanted}
+            assert set(keys(store.search(NS, filter={name: wanted}, limit=99))) == expected
+
+
 def test_pages_cover_every_match_once(open_store):
     store = open_store(index=INDEX)
     store.batch([PutOp(NS, str(n), {"text": "ab", "o": {"n": n % 20}}) for n in range(200)])
@@ -189,6 +217,16 @@ def test_search_by_meaning_scores_an_item_by_its_best_text(open_store):
     assert [item.score for item in found] == pytest.approx([1, 2 / math.sqrt(5), 0], abs=1e-6)
 
 
+def test_equal_vectors_tie_and_keep_their_order(open_store):
+    vector = [math.sin(n) for n in range(387)]
+    store = open_store(index={"embed": lambda texts: [vector] * len(texts)})
+    names = [f"{n:03}" for n in range(300)]
+    store.batch([PutOp(NS, name, {}) for name in names])
+    found = store.search(NS, query="any", limit=300)
+    assert keys(found) == names
+    assert len({item.score for item in found}) == 1
+
+
 def test_replacing_an_item_replaces_its_vectors(open_store):
     store = open_store(index=INDEX)
     store.put(NS, "k", {"text": "a"})
@@ -196,6 +234,9 @@ def test_replacing_an_item_replaces_its_vectors(open_store):
     assert store.search(NS, query="a")[0].score == 0
     store.put(NS, "k", {"text": "b"}, index=False)
     assert [item for item in store.search(NS, query="b") if item.score is not None] == []
+    for text in "ba":
+        store.put(NS, "k", {"text": text})
+    assert store.search(NS, query="b")[0].score == 0
 
 
 async def async_letters(texts):

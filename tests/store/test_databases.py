@@ -95,6 +95,57 @@ def test_sqlite_names_what_it_cannot_use(tmp_path):
         SqliteStore(":memory:").put(NS, "a\0b", {})
 
 
+def test_listing_namespaces_does_not_read_their_items():
+    steps = []
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as connection:
+        store = SqliteStore(connection)
+        store.batch([PutOp((name,), str(n), {}) for name in "abc" for n in range(1000)])
+        connection.set_progress_handler(lambda: steps.append(1), 1)
+        assert store.list_namespaces() == [("a",), ("b",), ("c",)]
+    assert 0 < len(steps) < 300
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda store: store.list_namespaces(),
+        lambda store: store.search(("users",)),
+        lambda store: store.search(NS, filter={"even": True}),
+    ],
+    ids=["namespaces", "first label", "filter"],
+)
+def test_a_first_page_reads_few_rows_of_a_table_without_statistics(call, postgres_url):
+    count = """SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes)
+        FROM pg_stat_user_tables WHERE relname = 'stepwell_store'"""
+
+    def rows_read():
+        with pool.connection() as connection:
+            connection.execute("SELECT pg_stat_force_next_flush()")
+            connection.commit()
+            return connection.execute(count).fetchone()[0]
+
+    with ConnectionPool(postgres_url, min_size=1, open=True) as pool:
+        store = PostgresStore(pool)
+        store.batch([PutOp(NS, str(n), {"even": n % 2 == 0}) for n in range(5000)])
+        before = rows_read()
+        assert call(store)
+        assert 0 < rows_read() - before < 300
+
+
+def test_a_refused_batch_does_not_break_the_prepared_put(postgres_url):
+    too_long = "".join(map(chr, range(0x4E00, 0x6E00)))
+    with PostgresStore(postgres_url) as store:
+        for _ in range(4):
+            store.put(NS, "k", {})
+            store.get(NS, "k")
+        with pytest.raises(psycopg.errors.ProgramLimitExceeded):
+            store.batch([PutOp(NS, too_long, {}), PutOp(NS, "k", None)])
+        for _ in range(2):
+            store.put(NS, "k", {})
+        prepared = store._backend.query("SELECT name FROM pg_prepared_statements", ())
+    assert ("stepwell_store_put",) in prepared
+
+
 def test_async_stores_await_their_upkeep(tmp_path, postgres_url):
     async def use(opened):
         async with opened as store:
@@ -197,6 +248,19 @@ def test_pgvector_can_be_installed_later(distance, scores, unprivileged_url, pos
     sql(postgres_url, "CREATE SCHEMA ext; GRANT USAGE ON SCHEMA ext TO PUBLIC")
     sql(postgres_url, "CREATE EXTENSION vector SCHEMA ext")
     assert search() == pytest.approx(scores)
+
+
+def test_a_running_store_goes_on_when_another_adopts_pgvector(unprivileged_url, postgres_url):
+    with PostgresStore(unprivileged_url, index=INDEX) as early:
+        for _ in range(4):
+            assert early.search(NS, query="a") == []
+        with PostgresStore(postgres_url, index=INDEX) as late:
+            late.put(NS, "a", {"text": "a"})
+            early.put(NS, "b", {"text": "b"})
+            for store in (early, late):
+                assert keys(store.search(NS, query="b")) == ["b", "a"]
+    types = sql(postgres_url, "SELECT pg_typeof(embedding)::text FROM stepwell_store_vectors")
+    assert types == [("vector",)] * 2
 
 
 @pytest.mark.parametrize(

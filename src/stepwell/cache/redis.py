@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from stepwell.connections.redis import RedisDatabase
 from stepwell.extras import needs_extra
 
 with needs_extra("redis"):
-    from redis import Redis, RedisError
+    from redis import RedisError
 
 logger = logging.getLogger(__name__)
 
@@ -33,29 +33,23 @@ class RedisCache(BaseCache[bytes]):
         self._database = RedisDatabase(redis)
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, bytes]:
-        def read(client: Redis) -> Any:
-            return [client.get(names[0])] if len(names) == 1 else client.mget(names)
-
         names = [self._name(*key) for key in keys]
-        values = self._try(read) if names else None
+        if len(names) == 1:
+            values = [self._try([("GET", *names)], keys=names)]
+        else:
+            values = self._try([("MGET", *names)], keys=names) if names else []
         found = zip(keys, values or (), strict=False)
         return {key: value for key, value in found if value is not None}
 
     def set(self, pairs: Mapping[FullKey, tuple[bytes, float | None]]) -> None:
-        def write(client: Redis) -> None:
-            # For one command, a pipeline only adds work.
-            pipeline = client.pipeline(transaction=False) if len(pairs) > 1 else None
-            commands = client if pipeline is None else pipeline
-            for key, (value, ttl) in pairs.items():
-                if ttl is not None and ttl <= 0:
-                    commands.delete(self._name(*key))
-                else:
-                    milliseconds = None if ttl is None else math.ceil(ttl * 1000)
-                    commands.set(self._name(*key), checked(value), px=milliseconds)
-            if pipeline is not None:
-                pipeline.execute()
-
-        self._try(write)
+        commands: list[tuple[Any, ...]] = []
+        for key, (value, ttl) in pairs.items():
+            if ttl is not None and ttl <= 0:
+                commands.append(("DEL", self._name(*key)))
+            else:
+                expiry = () if ttl is None else ("PX", math.ceil(ttl * 1000))
+                commands.append(("SET", self._name(*key), checked(value), *expiry))
+        self._try(commands)
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
         starts = [f"{self.prefix}{FORMAT}:["]
@@ -71,7 +65,16 @@ class RedisCache(BaseCache[bytes]):
         # With the format in the name, releases that differ never read each other's entries.
         return f"{self.prefix}{FORMAT}:{namespace_text(namespace)}{key}"
 
-    def _try(self, work: Callable[[Redis], Any]) -> Any:
+    def _try(self, commands: Sequence[tuple[Any, ...]], **options: Any) -> Any:
+        def work(client: Any) -> Any:
+            # For one command, a pipeline only adds work.
+            if len(commands) == 1:
+                return client.execute_command(*commands[0], **options)
+            pipeline = client.pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command)
+            return pipeline.execute()
+
         try:
             return self._database.run(work, _PATIENCE_SECONDS)
         except RedisError as error:

@@ -203,19 +203,26 @@ def _put_op(
     index: Literal[False] | list[str] | None,
     ttl: float | NotProvided | None,
 ) -> PutOp:
+    return _make(PutOp, (namespace, str(key), value, index, check_put(store, namespace, ttl)))
+
+
+def check_put(
+    store: BaseStore, namespace: Namespace, ttl: float | NotProvided | None
+) -> float | None:
+    """Refuse what `put` does not take, and return the minutes that the item is to last."""
     if not namespace:
         raise InvalidNamespaceError("Namespace cannot be empty.")
     validate_labels(namespace)
     if namespace[0] == "langgraph":
         raise InvalidNamespaceError(f'The root label "langgraph" is reserved. Got: {namespace}')
     if isinstance(ttl, NotProvided):
-        ttl = store.ttl_config.get("default_ttl") if store.ttl_config else None
-    elif ttl is not None and not store.supports_ttl:
+        return store.ttl_config.get("default_ttl") if store.ttl_config else None
+    if ttl is not None and not store.supports_ttl:
         raise NotImplementedError(
             f"TTL is not supported by this {type(store).__name__}. Leave out `ttl`, or use a "
             "store that supports it: SqliteStore, PostgresStore or InMemoryStore(ttl={})."
         )
-    return _make(PutOp, (namespace, str(key), value, index, ttl))
+    return ttl
 
 
 def _delete_op(namespace: Namespace, key: str) -> PutOp:

@@ -6,38 +6,41 @@ A layout says where a container's mutable parts are, so that later copies need n
 from copy import deepcopy
 from typing import Any, TypeAlias
 
-# The key or index of each mutable part, with its own layout: `None` if it is no plain container.
-Layout: TypeAlias = tuple[tuple[Any, "Layout | None"], ...]
+# For a list or dict with nothing mutable in it, its key or index. For any other mutable part, a
+# list (which no key can be) of its key and its own layout, or `None` if it is no plain container.
+Layout: TypeAlias = tuple[Any, ...]
 
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 def first_copy(value: dict[Any, Any] | list[Any]) -> tuple[Any, Layout]:
     copy: Any = value.copy()
-    layout: list[tuple[Any, Layout | None]] = []
+    layout: list[Any] = []
     for key, item in copy.items() if type(copy) is dict else enumerate(copy):
         if (kind := type(item)) in _IMMUTABLE:
             continue
-        inner: Layout | None = ()
         if kind is list or kind is dict:
             # Most containers hold no others, and looking is quicker than a call.
             for part in item if kind is list else item.values():
                 if type(part) not in _IMMUTABLE:
                     copy[key], inner = first_copy(item)
+                    layout.append([key, inner])
                     break
             else:
                 copy[key] = item.copy()
+                layout.append(key)
         else:
-            copy[key], inner = deepcopy(item), None
-        layout.append((key, inner))
+            copy[key] = deepcopy(item)
+            layout.append([key, None])
     return copy, tuple(layout)
 
 
 def next_copy(value: Any, layout: Layout) -> Any:
     copy = value.copy()
-    for key, inner in layout:
-        if inner:
-            copy[key] = next_copy(copy[key], inner)
+    for part in layout:
+        if type(part) is not list:
+            copy[part] = copy[part].copy()
         else:
-            copy[key] = deepcopy(copy[key]) if inner is None else copy[key].copy()
+            key, inner = part
+            copy[key] = deepcopy(copy[key]) if inner is None else next_copy(copy[key], inner)
     return copy

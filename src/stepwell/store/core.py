@@ -7,15 +7,15 @@ was before the batch, and the writes follow, all or none. A single call needs no
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sized
 from itertools import groupby, islice, repeat, takewhile
 from operator import itemgetter
 from time import time
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from stepwell.connections.closing import Closing
 from stepwell.store.backend import Backend, Row, Scope
-from stepwell.store.base import BaseStore, refreshes
+from stepwell.store.base import NOT_PROVIDED, BaseStore, NotProvided, check_put, refreshes
 from stepwell.store.copying import next_copy
 from stepwell.store.embeddings import ensure_embeddings
 from stepwell.store.filters import compile_filter
@@ -82,7 +82,7 @@ class Store(Closing, BaseStore):
     def get(
         self, namespace: Namespace, key: str, *, refresh_ttl: bool | None = None
     ) -> Item | None:
-        # The commonest call. In memory, making an operation for it would take a third of its time.
+        # In memory, making an operation would take a large part of the time of `get` and `put`.
         if self._is_wrapped:
             return super().get(namespace, key, refresh_ttl=refresh_ttl)
         validate_labels(namespace)
@@ -92,6 +92,19 @@ class Store(Closing, BaseStore):
         if row.ttl is not None and refreshes(self, refresh_ttl):
             self._backend.refresh([row], time())
         return _item(Item, row)
+
+    def put(
+        self,
+        namespace: Namespace,
+        key: str,
+        value: Mapping[str, Any],
+        index: Literal[False] | list[str] | None = None,
+        *,
+        ttl: float | NotProvided | None = NOT_PROVIDED,
+    ) -> None:
+        if self._is_wrapped:
+            return super().put(namespace, key, value, index, ttl=ttl)
+        return self._put(namespace, str(key), value, index, check_put(self, namespace, ttl))
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
         plan = self._plan(ops)
@@ -144,13 +157,7 @@ class Store(Closing, BaseStore):
         if self._is_wrapped:
             return self.batch([op])[0]
         if type(op) is PutOp:
-            if self.embeddings is None:
-                return self._backend.write((self._prepare(op, ()),), time())
-            vectors: list[Vector] = []
-            write = self._prepare(op, vectors)
-            if texts := self._texts(op):
-                vectors += self._vectors(texts, self.embeddings.embed_documents(texts))
-            return self._backend.write((write,), time())
+            return self._put(*op)
         if type(op) is ListNamespacesOp:
             return self._list(op, self._alive_at())
         query = None
@@ -167,16 +174,34 @@ class Store(Closing, BaseStore):
             return self._alone(op)
         return (await self.abatch([op]))[0]
 
+    def _put(self, namespace: Namespace, key: str, value: Any, index: Any, ttl: Any) -> None:
+        if type(value) is not dict:
+            value = _as_dict(value)
+        backend, texts = self._backend, self.embeddings is not None and self._texts(value, index)
+        vectors: Any = [] if texts else ()
+        write = backend.prepare(tuple(namespace), key, value, ttl and ttl * 60.0, vectors)
+        if texts:
+            for numbers in _one_each(texts, self.embeddings.embed_documents(texts)):
+                vectors.append(to_vector(numbers, backend.precision))
+        backend.write((write,), time())
+
     def _plan(self, ops: Iterable[Op]) -> _Plan:
-        plan, embeds, checked = _Plan(), self.embeddings is not None, None
+        plan, embeds = _Plan(), self.embeddings is not None
+        checked: Namespace = ()
         for op in ops:
             if isinstance(op, PutOp):
-                if (namespace := tuple(op[0])) is not checked:
-                    validate_labels(checked := namespace)
+                namespace, key, value, index, ttl = op
+                if namespace is not checked:
+                    checked = namespace = tuple(namespace)
+                    validate_labels(namespace)
+                if type(value) is not dict:
+                    value = _as_dict(value)
                 vectors: Any = [] if embeds else ()
-                plan.writes[namespace, op[1]] = self._prepare(op, vectors)
+                plan.writes[namespace, key] = self._backend.prepare(
+                    namespace, key, value, ttl and ttl * 60.0, vectors
+                )
                 if embeds:
-                    for text in self._texts(op):
+                    for text in self._texts(value, index):
                         plan.texts.setdefault(text, []).append(vectors)
             elif isinstance(op, (GetOp, SearchOp, ListNamespacesOp)):
                 validate_op_namespace(op)
@@ -188,35 +213,20 @@ class Store(Closing, BaseStore):
             plan.size += 1
         return plan
 
-    def _prepare(self, op: PutOp, vectors: Sequence[Vector]) -> Any:
-        namespace, key, value, _, minutes = op
-        if type(value) is not dict and value is not None:
-            value = _as_dict(value)
-        ttl = None if minutes is None else minutes * 60.0
-        return self._backend.prepare(tuple(namespace), key, value, ttl, vectors)
-
-    def _texts(self, op: PutOp) -> list[str]:
-        _, _, value, index, _ = op
+    def _texts(self, value: dict[str, Any] | None, index: Any) -> list[str]:
         if value is None or index is False:
             return []
-        value = value if type(value) is dict else _as_dict(value)
         paths: Any = self._fields if index is None else index
         texts = []
         for path in [paths] if isinstance(paths, str) else paths:
             texts += get_text_at_path(value, path)
         return list(dict.fromkeys(texts)) if len(texts) > 1 else texts
 
-    def _vectors(self, texts: Collection[str], embedded: Any) -> Iterable[Vector]:
-        if len(embedded) != len(texts):
-            raise ValueError(
-                f"The embedder returned {len(embedded)} vectors for {len(texts)} texts. "
-                "It must take a list of texts and return one vector for each."
-            )
-        return map(to_vector, embedded, repeat(self._backend.precision))
-
     def _hand_out(self, plan: _Plan, embedded: Any) -> None:
-        made = self._vectors(plan.texts, embedded)
-        for waiting, vector in zip(plan.texts.values(), made, strict=True):
+        for waiting, numbers in zip(
+            plan.texts.values(), _one_each(plan.texts, embedded), strict=True
+        ):
+            vector = to_vector(numbers, self._backend.precision)
             for vectors in waiting:
                 vectors.append(vector)
 
@@ -329,9 +339,18 @@ def _item(cls: type[_Item], row: Row) -> _Item:
     return item
 
 
-def _as_dict(value: Any) -> dict[str, Any]:
+def _one_each(texts: Sized, embedded: Any) -> Any:
+    if len(embedded) != len(texts):
+        raise ValueError(
+            f"The embedder returned {len(embedded)} vectors for {len(texts)} texts. "
+            "It must take a list of texts and return one vector for each."
+        )
+    return embedded
+
+
+def _as_dict(value: Any) -> dict[str, Any] | None:
     try:
-        return dict(value)
+        return None if value is None else dict(value)
     except (TypeError, ValueError) as error:
         raise type(error)(
             f"An item's value must be a dict, not {type(value).__name__}. "

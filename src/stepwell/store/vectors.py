@@ -11,6 +11,7 @@ Vector: TypeAlias = bytes
 Precision: TypeAlias = Literal["f", "d"]
 
 _SIZES = {"f": 4, "d": 8}
+_TOPS = {precision: slice(size - 1, None, size) for precision, size in _SIZES.items()}
 # The allocator gives larger blocks back to the system, and faulting their pages in again took
 # longer than the arithmetic.
 _NUMBERS_AT_ONCE = 12_000
@@ -31,7 +32,7 @@ def to_vector(numbers: Any, precision: Precision) -> Vector:
         vector = b""
     # A float's last byte holds its sign and the top of its exponent, which is full in NaN and
     # infinity. Looking there takes a tenth of the time of looking at the numbers.
-    tops = vector[_SIZES[precision] - 1 :: _SIZES[precision]]
+    tops = vector[_TOPS[precision]]
     if not tops or 0x7F in tops or 0xFF in tops:
         raise ValueError(
             "The embedder returned a vector that is empty, or holds NaN, infinity or something "

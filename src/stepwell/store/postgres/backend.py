@@ -55,12 +55,13 @@ _PUT_WITH_VECTORS = f"""WITH items AS ({_PUT} RETURNING 1) INSERT INTO stepwell_
 _PUTS_AT_ONCE = 500
 # Each step reads a few entries of the index, and the next starts past the last one's namespace.
 # DISTINCT would read every item, and a step for each namespace is slow where they are small.
-_DISTINCT = """WITH RECURSIVE steps (names, next) AS (
+_DISTINCT = """WITH RECURSIVE steps (names, start) AS (
         SELECT '{{}}'::text[] COLLATE "C", ?::text COLLATE "C" UNION ALL
-        SELECT step.* FROM steps, LATERAL (
-            SELECT array_agg(DISTINCT namespace ORDER BY namespace), max(namespace) || chr(1) FROM (
-                SELECT namespace FROM stepwell_store WHERE namespace >= next {} ORDER BY 1 LIMIT 32
-            ) AS entries) AS step WHERE (next < ?) IS NOT FALSE AND next IS NOT NULL)
+        SELECT step.names, step.names[cardinality(step.names)] || chr(1) FROM steps, LATERAL (
+            SELECT ARRAY(SELECT DISTINCT namespace FROM (
+                SELECT namespace FROM stepwell_store WHERE namespace >= start {} ORDER BY 1 LIMIT 50
+            ) AS entries ORDER BY 1) AS names OFFSET 0
+        ) AS step WHERE start IS NOT NULL AND (start < ?) IS NOT FALSE)
     SELECT string_agg(name, '.') FROM (
         SELECT unnest(names) AS name FROM steps LIMIT (SELECT ?::bigint)
     ) AS found WHERE (name < ?) IS NOT FALSE"""
@@ -108,8 +109,8 @@ class PostgresBackend(sql.SqlBackend):
         return joined
 
     def excluded(self, name: str, operator: str, operand: Any) -> sql.Clause:
-        if operator == "<>":
-            return "facets -> ?::text <> ?::jsonb", [name, sql.to_json(operand)]
+        if operator == "<>" and type(operand) is not float:
+            return "facets ->> ?::text <> ?", [name, str(operand)]
         same_type = "jsonb_typeof(facets -> ?::text) = "
         if type(operand) is str:
             test = f"""(facets ->> ?::text) COLLATE "C" {operator} ? AND {same_type}'string'"""
