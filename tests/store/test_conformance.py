@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from enum import StrEnum
 
 import pytest
 from langchain_core.embeddings import Embeddings
@@ -48,6 +49,8 @@ def test_values_come_back_exactly(store):
     }
     store.put(NS, "k", value)
     store.put(NS, "empty", {})
+    store.put(NS, "found", found := {"items": store.search(NS, filter={"z": None})})
+    assert repr(store.get(NS, "found").value) == repr(found)
     assert repr(store.get(NS, "k").value) == repr(value)
     assert store.get(NS, "empty").value == {}
 
@@ -106,6 +109,12 @@ def test_a_prefix_matches_whole_labels_as_plain_text(store):
     assert store.list_namespaces(max_depth=1) == sorted((label,) for label in labels)
 
 
+def test_a_label_may_be_an_enum_of_text(store):
+    kind = StrEnum("Kind", {"USERS": "users"}).USERS
+    store.put((kind, "1"), "k", {})
+    assert keys(store.search((kind,))) == keys(store.search(("users", "1"))) == ["k"]
+
+
 def test_namespaces_are_listed_page_by_page(store):
     users = [f"u{n}{mark}" for n in range(6) for mark in ("", "-", " 张")]
     spaces = [("users", user, *rest) for user in users for rest in [(), ("a",), ("b",), ("b", "c")]]
@@ -130,6 +139,7 @@ def test_namespaces_of_very_different_sizes_are_all_listed(open_store):
     sizes |= {("a",): 50, ("a-",): 1, ("b", "x"): 49}
     store.batch([PutOp(space, str(n), {}) for space, size in sizes.items() for n in range(size)])
     store.batch([PutOp(("a", "050", "gone"), str(n), {}, ttl=-1) for n in range(60)])
+    store.batch([PutOp(("a", "040"), key, {}, ttl=-1) for key in ("!", "~")])
     assert store.list_namespaces(limit=500) == sorted(sizes)
     assert store.list_namespaces(prefix=("a",), limit=500) == sorted(sizes)[:-2]
     assert store.list_namespaces(prefix=("a", "050")) == [("a", "050")]

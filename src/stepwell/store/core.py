@@ -223,9 +223,8 @@ class Store(Closing, BaseStore):
         return list(dict.fromkeys(texts)) if len(texts) > 1 else texts
 
     def _hand_out(self, plan: _Plan, embedded: Any) -> None:
-        for waiting, numbers in zip(
-            plan.texts.values(), _one_each(plan.texts, embedded), strict=True
-        ):
+        embedded = _one_each(plan.texts, embedded)
+        for waiting, numbers in zip(plan.texts.values(), embedded, strict=True):
             vector = to_vector(numbers, self._backend.precision)
             for vectors in waiting:
                 vectors.append(vector)

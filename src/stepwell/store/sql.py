@@ -125,7 +125,8 @@ class SqlBackend(Backend):
 
         def fetch(count: int) -> list[Any]:
             if is_direct:
-                return self.query(sql, [*scope.prefix, *operands, count, skip])
+                root = [start[:-1]] if start else []
+                return self.query(sql, [*root, *operands, count, skip])
             half = [*operands, skip + count]
             return self.query(sql, [start, *half, start, end, *half, count, skip])
 

@@ -47,7 +47,10 @@ _UNAVAILABLE = (
 
 
 class Similarity:
-    """`exact` and `approximate` are SQL for the distance from `embedding` to a parameter."""
+    """`exact` and `approximate` are SQL for the distance from `embedding` to a parameter.
+
+    `dims` is SQL for its length, or NULL where the distance checks that.
+    """
 
     def __init__(self, config: PostgresIndexConfig) -> None:
         self._config = config

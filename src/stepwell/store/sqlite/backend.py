@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from functools import cache
 from typing import Any
 
 from stepwell.connections.sqlite import SqliteDatabase
@@ -35,7 +36,11 @@ _TABLES = (
 )
 # Binding `None` takes as long as all the other parameters, so an empty text stands for it.
 _PUT = f"""INSERT INTO stepwell_store ({sql.COLUMNS}, expires_at, facets)
-    VALUES (?1, ?2, ?3, ?4, ?4, nullif(?5, ''), ?4 + nullif(?5, ''), ?6) {sql.OR_UPDATE}"""
+    SELECT column1, column2, column3, ?1, ?1, nullif(column4, ''), ?1 + nullif(column4, ''), column5
+    FROM (VALUES {{}}) WHERE TRUE {sql.OR_UPDATE}"""
+# A statement for each row would spend a third of its time on opening the indexes.
+_PUTS_AT_ONCE = 20
+_WIDTH = 5
 _DISTINCT = """SELECT group_concat(namespace, '.') FROM (SELECT DISTINCT namespace
     FROM stepwell_store WHERE namespace >= ? AND namespace < ? {} ORDER BY 1 LIMIT ?)"""
 _DELETE = f"DELETE FROM stepwell_store WHERE {sql.ONE_ITEM}"
@@ -78,7 +83,8 @@ class SqliteBackend(sql.SqlBackend):
         return f"{test} AND {same_type}", [path, sql.to_json(operand), path]
 
     def write(self, writes: Iterable[sql.Write], now: float) -> None:
-        puts, vectors, deletes = [], [], []
+        puts: list[Any] = []
+        vectors, deletes = [], []
         for write in writes:
             namespace, key, ttl = write.namespace, write.key, write.ttl
             if write.value is None:
@@ -86,14 +92,17 @@ class SqliteBackend(sql.SqlBackend):
                 continue
             write.facets[""] = None  # So that a comma follows every real facet.
             facets = sql.to_json(write.facets)
-            puts.append((namespace, key, write.value, now, "" if ttl is None else ttl, facets))
+            puts += namespace, key, write.value, "" if ttl is None else ttl, facets
             for vector in write.vectors:
                 vectors.append((namespace, key, vector))
-        if len(puts) == 1 and not vectors and not deletes:
-            self.query(_PUT, puts[0])
+        if len(puts) == _WIDTH and not vectors and not deletes:
+            self.query(_put(1), [now, *puts])
             return
         with self._database.transaction() as cursor:
-            for statement, rows in ((_PUT, puts), (_PUT_VECTOR, vectors), (_DELETE, deletes)):
+            for start in range(0, len(puts), _WIDTH * _PUTS_AT_ONCE):
+                portion = puts[start : start + _WIDTH * _PUTS_AT_ONCE]
+                cursor.execute(_put(len(portion) // _WIDTH), [now, *portion])
+            for statement, rows in ((_PUT_VECTOR, vectors), (_DELETE, deletes)):
                 if rows:
                     cursor.executemany(statement, rows)
 
@@ -117,3 +126,9 @@ class SqliteBackend(sql.SqlBackend):
 
     def close(self) -> None:
         self._database.close()
+
+
+@cache
+def _put(count: int) -> str:
+    """Takes the time, and then `_WIDTH` parameters for each item."""
+    return _PUT.format(", ".join(["(?, ?, ?, ?, ?)"] * count))
