@@ -6,6 +6,7 @@ import queue
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from stepwell.connections.closing import Closing
@@ -15,7 +16,9 @@ from stepwell.extras import needs_extra
 
 with needs_extra("postgres"):
     import psycopg
+    from psycopg.adapt import Transformer
     from psycopg.conninfo import conninfo_to_dict
+    from psycopg.pq.abc import PGresult
     from psycopg.rows import tuple_row
     from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
 
@@ -32,6 +35,7 @@ _TIMEOUTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 25_000,
 }
+_MOST_PREPARED = 100
 # The settings of a session that decide which tables a statement means, and who may use them.
 _SESSION = ("search_path", "role")
 _READ_SESSION = "SELECT " + ", ".join(f"current_setting('{name}')" for name in _SESSION)
@@ -73,26 +77,49 @@ class PostgresDatabase(Closing):
         True if it changed a row. Otherwise, whatever the reason, go the ordinary way, which retries
         and explains. The parameters are in PostgreSQL's binary form.
         """
+        result = self._prepared_result(name, sql, binary, [1] * len(binary))
+        return result is not None and bool(result.command_tuples)
+
+    def execute_often(self, sql: str, parameters: Sequence[str | float | None]) -> list[Any]:
+        """`execute`, by the shortcut where it works. The SQL must imply each parameter's type."""
+        texts = [
+            p.encode() if isinstance(p, str) else None if p is None else str(p).encode()
+            for p in parameters
+        ]
+        result = self._prepared_result(*_numbered(sql), texts, None)
+        if result is None:
+            return self.execute(sql, parameters)
+        loader = Transformer()
+        loader.set_pgresult(result)
+        return loader.load_rows(0, result.ntuples, tuple)
+
+    def _prepared_result(
+        self, name: bytes, sql: bytes, values: Sequence[Any], formats: list[int] | None
+    ) -> PGresult | None:
         if not self._prepares:
-            return False
+            return None
         try:
             connection = self._pool.take()
         except psycopg.OperationalError:
-            return False
+            return None
         try:
             if connection.prepare_threshold is None:
                 self._prepares = False
-                return False
+                return None
             if name not in (prepared := self._prepared.setdefault(connection, set())):
+                if len(prepared) >= _MOST_PREPARED:
+                    return None
                 connection.pgconn.prepare(name, sql)
                 prepared.add(name)
-            result = connection.pgconn.exec_prepared(name, binary, [1] * len(binary))
-            if result.command_tuples is None:
+            result = connection.pgconn.exec_prepared(name, values, formats)
+            if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
                 # Perhaps it is gone: after a rollback, psycopg drops every prepared statement.
                 prepared.discard(name)
-            return bool(result.command_tuples)
+                return None
+            self._reached = True
+            return result
         except psycopg.OperationalError:
-            return False
+            return None
         finally:
             self._pool.give_back(connection)
 
@@ -238,6 +265,13 @@ class _BorrowedPool:
         else:
             connection.close()
         self._pool.putconn(connection)
+
+
+@lru_cache(maxsize=_MOST_PREPARED)
+def _numbered(sql: str) -> tuple[bytes, bytes]:
+    """A name for the statement, and its text with libpq's `$1` for psycopg's `%s`."""
+    marks = tuple(f"${n + 1}" for n in range(sql.count("%s")))
+    return b"stepwell_%x" % abs(hash(sql)), (sql % marks).encode()
 
 
 def _is_idle(connection: Connection) -> bool:
