@@ -142,8 +142,8 @@ def test_a_refused_batch_does_not_break_the_prepared_put(postgres_url):
             store.batch([PutOp(NS, too_long, {}), PutOp(NS, "k", None)])
         for _ in range(2):
             store.put(NS, "k", {})
-        prepared = store._backend.query("SELECT name FROM pg_prepared_statements", ())
-    assert ("stepwell_store_put",) in prepared
+        prepared = store._backend.query("SELECT name, statement FROM pg_prepared_statements", ())
+    assert [name[:8] for name, text in prepared if text.startswith("INSERT")] == ["stepwell"]
 
 
 def test_async_stores_await_their_upkeep(tmp_path, postgres_url):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -47,7 +48,6 @@ _PUT = f"""INSERT INTO stepwell_store ({sql.COLUMNS}, expires_at, facets, has_ve
         (r -> 5)::boolean
     FROM jsonb_array_elements(?::jsonb) AS r, CAST(? AS float8) AS now
     {sql.OR_UPDATE}, has_vectors = excluded.has_vectors"""
-_PUT_PREPARED = _PUT.replace("?", "{}::text").format("$1", "$2").encode()
 # Counting the items makes them, and so the trigger, go before the new vectors.
 _PUT_WITH_VECTORS = f"""WITH items AS ({_PUT} RETURNING 1) INSERT INTO stepwell_store_vectors
     SELECT r ->> 0, r ->> 1, (r -> 2)::integer, (r ->> 3)::real[]
@@ -97,7 +97,7 @@ class PostgresBackend(sql.SqlBackend):
 
     def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         self.setup()
-        return self._database.execute(_for_psycopg(sql), parameters)
+        return self._database.execute_often(_for_psycopg(sql), parameters)
 
     def change(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._commit([(sql, row) for row in rows])
@@ -174,11 +174,7 @@ class PostgresBackend(sql.SqlBackend):
     def _commit(self, statements: Sequence[Statement]) -> None:
         self.setup()
         if len(statements) == 1:
-            text, values = statements[0]
-            if text is not _PUT or not self._database.shortcut(
-                b"stepwell_store_put", _PUT_PREPARED, *map(str.encode, values)
-            ):
-                self.query(text, values)
+            self.query(*statements[0])
             return
 
         def work(connection: Connection) -> None:
@@ -189,6 +185,7 @@ class PostgresBackend(sql.SqlBackend):
         self._database.run(work)
 
 
+@lru_cache(maxsize=256)
 def _for_psycopg(statement: str) -> str:
     return statement.replace("?", "%s")
 
@@ -210,5 +207,5 @@ def _put(writes: Sequence[sql.Write], now: float) -> Statement:
         for position, vector in enumerate(write.vectors)
     ]
     if not vectors:
-        return _PUT, (sql.to_json(items), repr(now))
-    return _PUT_WITH_VECTORS, (sql.to_json(items), repr(now), sql.to_json(vectors))
+        return _PUT, (sql.to_json(items), now)
+    return _PUT_WITH_VECTORS, (sql.to_json(items), now, sql.to_json(vectors))
