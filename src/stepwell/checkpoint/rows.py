@@ -60,7 +60,9 @@ class RowCodec:
         return Row(seq, ns, type(record) is Checkpoint, checksum, body)
 
     def record(self, thread_id: str, row: Row) -> Any:
-        return self.decoded(thread_id, row.ns, row.seq, row.checksum, row.body, records.decode)
+        return self.decoded(
+            thread_id, row.ns, row.seq, row.checksum, row.body, records.decode_whole
+        )
 
     def decoded(
         self,
@@ -79,7 +81,8 @@ class RowCodec:
             try:
                 return decode(body)
             except msgspec.ValidationError:
-                records.check_format_of(body)
+                # This names the cause if it is a newer format.
+                records.decode(body)
                 raise
         except (msgspec.DecodeError, ValueError, TypeError, IndexError, RecursionError) as error:
             raise CorruptRecordError(

@@ -234,7 +234,7 @@ class _Versioned(Struct):
 
 
 encode = msgspec.json.Encoder().encode
-decode: Callable[[bytes], Any] = msgspec.json.Decoder(Record).decode
+decode_whole: Callable[[bytes], Any] = msgspec.json.Decoder(Record).decode
 decode_link: Callable[[bytes], Any] = msgspec.json.Decoder(Link).decode
 
 
@@ -248,9 +248,13 @@ def too_large(record: Record, size: int) -> UnstorableValueError:
     )
 
 
-def check_format_of(body: bytes) -> None:
-    """A record that does not decode may be of a newer format, which is then the cause to name."""
-    check_format(msgspec.json.decode(body, type=_Versioned).v)
+def decode(body: bytes) -> Any:
+    """Raises `msgspec.DecodeError` if `body` is no record."""
+    try:
+        return decode_whole(body)
+    except msgspec.ValidationError:
+        check_format(msgspec.json.decode(body, type=_Versioned).v)
+        raise
 
 
 def check_format(version: int) -> None:
