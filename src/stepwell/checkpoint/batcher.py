@@ -25,9 +25,15 @@ class Batcher(Generic[T]):
         self._lock = threading.Lock()
         self._is_scheduled = False
 
-    def do(self, turn: Turn[T]) -> None:
+    def do(self, item: T) -> None:
         """The calling thread writes the batch itself, unless another already has."""
-        self._queue.append(turn)
+        if not self._queue and self._lock.acquire(False):
+            try:
+                self._work([item])
+            finally:
+                self._lock.release()
+            return
+        self._queue.append(turn := Turn(self, item))
         with self._lock:
             if not turn.is_done:
                 self._drain()
@@ -69,11 +75,11 @@ class Turn(Effect, Generic[T]):
         self.future: Future[Any] | None = None
 
     def run(self) -> None:
-        self.batcher.do(self)
+        self.batcher.do(self.item)
 
     async def arun(self) -> None:
         if not self.batcher.blocking:
-            return self.batcher.do(self)
+            return self.run()
         from concurrent.futures import Future
 
         self.future = Future()

@@ -8,12 +8,13 @@ from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from stepwell.checkpoint import owners
 from stepwell.checkpoint.backend import LEASE_SECONDS, Append, Claim, Release, Row, ThreadRow
 from stepwell.checkpoint.batcher import Batcher, Turn
-from stepwell.effects import Machine, Sleep
+from stepwell.effects import Effect, Machine, Sleep
 from stepwell.errors import ConcurrencyError, StorageError
 from stepwell.journal.records import Checkpoint, Record, checkpoint_id
 
@@ -108,15 +109,12 @@ class Session:
         row = self.desk.codec.row
         return [row(self.thread_id, ns, seq, note) for seq, note in enumerate(notes, first)]
 
-    def flush(self, wait: bool = True) -> Machine[None]:
+    def flush(self, wait: bool = True) -> Sequence[Effect]:
         """Store what is queued. Without `wait` that is only begun, unless too much is behind."""
-        commits = self.desk.commits
-        if wait or _is_backlog(self._rows):
-            yield Turn(commits, self)
-        else:
-            commits.start(Turn(commits, self))
-        if self.error is not None:
-            raise self.error
+        if wait or _is_backlog(self._rows) or self.error is not None:
+            return (_Flush(self),)
+        self.desk.commits.start(Turn(self.desk.commits, self))
+        return ()
 
     def close(
         self,
@@ -159,6 +157,22 @@ class Session:
         return Append(self.thread_id, self.claim.owner, rows, release) if rows or release else None
 
 
+class _Flush(Struct, Effect):
+    session: Session
+
+    def run(self) -> None:
+        session = self.session
+        session.desk.commits.do(session)
+        if session.error is not None:
+            raise session.error
+
+    async def arun(self) -> None:
+        session = self.session
+        await Turn(session.desk.commits, session).arun()
+        if session.error is not None:
+            raise session.error
+
+
 class Desk:
     """What the sessions of one saver share: batches, the line for a busy thread, lease renewal."""
 
@@ -182,7 +196,7 @@ class Desk:
         thread = self.backend.thread(thread_id) if is_queued else None
         session = None if thread is None else self.sessions.get(thread.owner)
         if session is not None and not session.is_tentative:
-            Turn(self.commits, session).run()
+            self.commits.do(session)
 
     def is_gone(self, owner: str) -> bool:
         return owner in self._unreleased or (bool(owner) and owners.is_dead(owner))

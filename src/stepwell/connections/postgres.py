@@ -36,6 +36,7 @@ _TIMEOUTS = {
     "tcp_user_timeout": 25_000,
 }
 _MOST_PREPARED = 100
+_FAILED, _IDLE = psycopg.pq.ExecStatus.FATAL_ERROR, psycopg.pq.TransactionStatus.IDLE
 # The settings of a session that decide which tables a statement means, and who may use them.
 _SESSION = ("search_path", "role")
 _READ_SESSION = "SELECT " + ", ".join(f"current_setting('{name}')" for name in _SESSION)
@@ -60,7 +61,6 @@ class PostgresDatabase(Closing):
             self._pool = _OwnPool(_connector(source, options or {}), max_size)
         self._reached = False
         self._prepares = isinstance(self._pool, _OwnPool)
-        self._prepared = weakref.WeakKeyDictionary[Connection, set[bytes]]()
 
     def execute(self, sql: str, parameters: Parameters | None = None) -> list[Any]:
         """Run and commit one statement, and return its rows. It must be safe to repeat."""
@@ -71,31 +71,26 @@ class PostgresDatabase(Closing):
 
         return self.run(work)
 
-    def shortcut(self, name: bytes, sql: bytes, *binary: bytes) -> bool:
-        """Try once to run a prepared statement through libpq alone, with none of psycopg's work.
-
-        True if it changed a row. Otherwise, whatever the reason, go the ordinary way, which retries
-        and explains. The parameters are in PostgreSQL's binary form.
-        """
-        result = self._prepared_result(name, sql, binary, [1] * len(binary))
-        return result is not None and bool(result.command_tuples)
-
     def execute_often(self, sql: str, parameters: Sequence[str | float | None]) -> list[Any]:
         """`execute`, by the shortcut where it works. The SQL must imply each parameter's type."""
         texts = [
             p.encode() if isinstance(p, str) else None if p is None else str(p).encode()
             for p in parameters
         ]
-        result = self._prepared_result(*_numbered(sql), texts, None)
+        result = self.shortcut(*_numbered(sql), texts, None)
         if result is None:
             return self.execute(sql, parameters)
         loader = Transformer()
         loader.set_pgresult(result)
         return loader.load_rows(0, result.ntuples, tuple)
 
-    def _prepared_result(
-        self, name: bytes, sql: bytes, values: Sequence[Any], formats: list[int] | None
+    def shortcut(
+        self, name: bytes, sql: bytes, values: Sequence[Any], formats: Sequence[int] | None
     ) -> PGresult | None:
+        """Try once to run a prepared statement through libpq alone, with none of psycopg's work.
+
+        After None, whatever the reason, go the ordinary way, which retries and explains.
+        """
         if not self._prepares:
             return None
         try:
@@ -103,16 +98,15 @@ class PostgresDatabase(Closing):
         except psycopg.OperationalError:
             return None
         try:
-            if connection.prepare_threshold is None:
-                self._prepares = False
-                return None
-            if name not in (prepared := self._prepared.setdefault(connection, set())):
-                if len(prepared) >= _MOST_PREPARED:
+            prepared = connection.prepared  # type: ignore[attr-defined]
+            if name not in prepared:
+                self._prepares = connection.prepare_threshold is not None
+                if not self._prepares or len(prepared) >= _MOST_PREPARED:
                     return None
                 connection.pgconn.prepare(name, sql)
                 prepared.add(name)
             result = connection.pgconn.exec_prepared(name, values, formats)
-            if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+            if result.status == _FAILED:
                 # Perhaps it is gone: after a rollback, psycopg drops every prepared statement.
                 prepared.discard(name)
                 return None
@@ -208,9 +202,10 @@ class _OwnPool:
         # Keyed by process: a forked child must neither use nor close its parent's sockets.
         self._idle: dict[int, list[Connection]] = {}
         self._closer = weakref.finalize(self, _close_idle, self._idle)
+        self._is_open = True
 
     def take(self) -> Connection:
-        if not self._closer.alive:
+        if not self._is_open:
             raise PoolClosed("This saver or store is closed. Use it inside its `with` block.")
         try:
             self._slots.get(timeout=PATIENCE_SECONDS)
@@ -229,7 +224,7 @@ class _OwnPool:
             raise
 
     def give_back(self, connection: Connection) -> None:
-        if self._closer.alive and _is_idle(connection):
+        if self._is_open and connection.pgconn.transaction_status == _IDLE:
             self._idle.setdefault(os.getpid(), []).append(connection)
         else:
             # What broke one connection has most likely broken those that wait beside it.
@@ -238,6 +233,7 @@ class _OwnPool:
         self._slots.put(None)
 
     def close(self) -> None:
+        self._is_open = False
         self._closer()
 
 
@@ -259,7 +255,7 @@ class _BorrowedPool:
 
     def give_back(self, connection: Connection) -> None:
         theirs = self._modes.pop(connection)
-        if _is_idle(connection):
+        if connection.pgconn.transaction_status == _IDLE:
             for name, value in theirs.items():
                 setattr(connection, name, value)
         else:
@@ -272,10 +268,6 @@ def _numbered(sql: str) -> tuple[bytes, bytes]:
     """A name for the statement, and its text with libpq's `$1` for psycopg's `%s`."""
     marks = tuple(f"${n + 1}" for n in range(sql.count("%s")))
     return b"stepwell_%x" % abs(hash(sql)), (sql % marks).encode()
-
-
-def _is_idle(connection: Connection) -> bool:
-    return connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
 
 
 def _close_idle(idle: dict[int, list[Connection]]) -> None:
@@ -342,6 +334,7 @@ def _connect(url: str, options: Mapping[str, Any], session: Mapping[str, str]) -
     settings: dict[str, Any] = {**_TIMEOUTS, **conninfo_to_dict(url), **given, **_MODE}
     settings.update(client_encoding="utf8", prepare_threshold=None)
     connection = psycopg.connect(**settings)
+    connection.prepared = set()  # type: ignore[attr-defined]
     try:
         for name, value in session.items():
             connection.execute(

@@ -38,6 +38,7 @@ _STEP = b"""
         WHERE thread_id = $1::text AND owner = $2::text AND seq = $3::bigint - 1 RETURNING number)
     INSERT INTO stepwell_records SELECT number, $3, $4::boolean, $5::bigint, $6::text, $7::bytea
     FROM held"""
+_BINARY = [1] * 7
 _DELETE = """
     WITH gone AS (
         DELETE FROM stepwell_threads WHERE thread_id = %s AND owner = %s RETURNING number),
@@ -75,8 +76,23 @@ class PostgresBackend(Backend):
 
     def append(self, appends: Sequence[Append]) -> list[bool]:
         first = appends[0]
-        if len(appends) == 1 == len(first.rows) and first.release is None and self._step(first):
-            return [True]
+        if len(appends) == 1 == len(first.rows) and first.release is None:
+            row = first.rows[0]
+            values = (
+                first.thread_id.encode(),
+                first.owner.encode(),
+                row.seq.to_bytes(8),
+                row.is_checkpoint.to_bytes(1),
+                row.checksum.to_bytes(8),
+                row.ns.encode(),
+                row.body,
+            )
+            result = self._database.shortcut(b"stepwell_step", _STEP, values, _BINARY)
+            if result is not None and result.command_tuples:
+                return [True]
+        return self._append_all(appends)
+
+    def _append_all(self, appends: Sequence[Append]) -> list[bool]:
         bodies = bytearray()
         items = [
             {
@@ -90,20 +106,6 @@ class PostgresBackend(Backend):
         query = "SELECT stepwell_append(%s, %b)"
         refused = self._database.execute(query, (_json(items), bodies))[0][0]
         return [one.owner not in refused or remote.is_stored(self, one) for one in appends]
-
-    def _step(self, append: Append) -> bool:
-        row = append.rows[0]
-        return self._database.shortcut(
-            b"stepwell_step",
-            _STEP,
-            append.thread_id.encode(),
-            append.owner.encode(),
-            row.seq.to_bytes(8),
-            row.is_checkpoint.to_bytes(1),
-            row.checksum.to_bytes(8),
-            row.ns.encode(),
-            row.body,
-        )
 
     def read(
         self, thread_id: str, ns: str, low: int, high: int, limit: int, newest_first: bool
