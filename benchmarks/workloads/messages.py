@@ -2,6 +2,7 @@
 
 from benchmarks.sample import workload
 from benchmarks.workloads.shapes import (
+    START,
     WITH_DELTA,
     chat_schema,
     chatbot,
@@ -9,10 +10,13 @@ from benchmarks.workloads.shapes import (
     history,
     increment,
     repeat,
+    single,
     text,
     thread,
     tool_loop,
 )
+
+AGENTS = "in turn", "at once", "nodes", "sends"
 
 
 @workload(20, "turns", peers=WITH_DELTA, waits=True)
@@ -63,6 +67,32 @@ def revise_history(run, n):
     assert len(revise(remove)) == n - steps
     slid = revise(window)
     assert len(slid) == n + 1 and (slid[0].id, slid[-1].id) == (f"m{steps + 1}", f"for m{steps}")
+
+
+@workload(300, "messages")
+def agents_on_chat(run, n):
+    """Three agents read a long chat: subgraphs in turn or at once, parallel nodes, or `Send`s."""
+    from langchain_core.messages import AIMessage
+
+    def agent(state):
+        return {"messages": [AIMessage(state["messages"][-1].content[:10])]}
+
+    schema, names, send = chat_schema(run), "abc", run.use("types").Send
+    inner = single(run, schema, agent).compile()
+    graphs = {part: run.use("graph").StateGraph(schema) for part in AGENTS}
+    graphs["in turn"].add_sequence([(name, inner) for name in names]).add_edge(START, "a")
+    for name in names:
+        graphs["at once"].add_node(name, inner).add_edge(START, name)
+        graphs["nodes"].add_node(name, agent).add_edge(START, name)
+    graphs["sends"].add_node(agent).add_conditional_edges(
+        START, lambda state: [send("agent", state) for _ in names]
+    )
+    for part, graph in graphs.items():
+        app = graph.compile(run.saver())
+        app.invoke({"messages": history(n)}, thread())
+        with run.timing(3, "turn", part):
+            messages = converse(app, 3)
+        assert len(messages) == n + 15
 
 
 def use_tools(run, app, calls):

@@ -13,6 +13,7 @@ from stepwell.constants import START
 from stepwell.effects import Machine
 from stepwell.engine import places, questions, stored
 from stepwell.engine.control import KEEPERS, engage
+from stepwell.engine.draft import without
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import INPUT, coerce, read, read_input, suggest
 from stepwell.engine.run import Run
@@ -217,6 +218,9 @@ def take_input(run: Run, given: Any) -> None:
         return
     if task.outcome is not None:
         log.input_result = log.result(task)
+        if run.parent is not None and state.tracker is not None:
+            tracked = without(state.values, plan.untracked)
+            state.tracker.take(run.parent.run.state.trees_of(tracked))
         state.sync()
     log.commit(run.checkpoint("input", []), before)
     if run.events is not None:

@@ -37,9 +37,15 @@ def new_draft(
     return made
 
 
-def sent_draft(plan: Plan, shape: Shape, values: dict[str, Any], arg: dict[str, Any]) -> Draft:
-    """For a task that was sent reducer fields of the state, and may hand them back."""
-    shared = [n for n in plan.reducers if n in arg and n in values and same(arg[n], values[n])]
+def sent_draft(
+    plan: Plan, shape: Shape, values: dict[str, Any], arg: dict[str, Any], known: Collection[str]
+) -> Draft:
+    """For a task that was sent reducer fields of the state, and may hand them back.
+
+    Those that are `known` to be the state's need not be compared.
+    """
+    sent = [name for name in plan.reducers if name in arg and name in values]
+    shared = [name for name in sent if name in known or same(arg[name], values[name])]
     view = arg | {name: arg[name].copy() for name in shared if type(arg[name]) is list}
     given = {name: view[name] for name in shared}
     sizes = {name: len(value) for name, value in given.items() if type(value) is list}

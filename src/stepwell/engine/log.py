@@ -167,7 +167,7 @@ class Log:
             self._save(record, self.planned_tree | self.run.state.books, carries=True)
 
     def _planned(self, tasks: list[Task], tree: dict[str, Tree]) -> list[Target]:
-        planner, targets = stored.Planner(self.run.plan, tree), []
+        planner, targets = stored.Planner(self.run.plan, tree, self.run.state), []
         for task in tasks:
             target = planner.target(task.send or task.name)
             if isinstance(target, Planned):

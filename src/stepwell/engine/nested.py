@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+from stepwell.constants import START
 from stepwell.engine import begin, places
 from stepwell.engine.control import Control
 from stepwell.engine.outcome import adds_on
+from stepwell.engine.plan import Plan
 from stepwell.engine.run import Run
 from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.state import State, apply, unwrap
@@ -48,6 +50,15 @@ def attach(run: Run, scope: Scope, given: Any) -> None:
     if scope.parent is None and given is not None:
         run.contribution = Contribution(run, scope, given)
         run.controls += (run.contribution,)
+
+
+def copies_input(plan: Plan, above: Plan) -> bool:
+    """Say whether a stored subgraph copies its input before any code could edit that."""
+    is_checked = plan.state.check is not None or plan.input.check is not None
+    if plan.entry != START or plan.edits_in_place or plan.untracked or is_checked:
+        return False
+    coerced = (name for name, field in plan.reducers.items() if field.coerce)
+    return all(above.fields[name].coerce for name in coerced if name in above.fields)
 
 
 class Contribution(Control):
@@ -185,6 +196,8 @@ class Contribution(Control):
             if is_theirs and (is_output or type(value) not in ATOMS):
                 outcome.whole = [*outcome.whole, name]
                 writes += self._added(name, value, outcome)
+                if self.run.is_its_node and not self.scope.is_alone:
+                    outcome.trees = {**outcome.trees, **self.run.state.trees_of({name: value})}
             else:
                 writes.append((name, value))
         outcome.writes = writes

@@ -87,6 +87,8 @@ class Action:
     """Its output crosses a border, where keys that this graph does not know are left behind."""
     only_reads: bool = False
     """It is known not to edit its input."""
+    copies_input: Callable[[Plan], bool] | None = None
+    """Says whether, in a stored run of that plan, it reaches only a copy of its own making."""
     _keys: frozenset[str] | Literal[False] | None = False
 
     def reaches(self, shape: Shape) -> Collection[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -132,6 +132,14 @@ class State:
         self.values, self.unwatched = self.tracker.values, self.tracker.unwatched
         self.set({name: values[name] for name in self.plan.untracked if name in values})
         return edited
+
+    def trees_of(self, values: Mapping[str, Any]) -> dict[str, Tree]:
+        """The trees of those that are, or start as, the state's own values of the same names."""
+        tracker = self.tracker
+        if tracker is None or (self.is_exposed and tracker.is_edited()):
+            return {}
+        found = {name: tracker.tree_of(name, value) for name, value in values.items()}
+        return {name: tree for name, tree in found.items() if tree is not None}
 
     def export(self, names: Iterable[str]) -> dict[str, Any]:
         """Values for the caller, who may do with them as it likes."""

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import UNSET
 
 from stepwell.engine.plan import Plan
+from stepwell.engine.state import State as Live
 from stepwell.engine.state import unwrap
 from stepwell.engine.task import Destination, Outcome, Task, Write
 from stepwell.journal import lookup, records
@@ -36,8 +37,8 @@ State = dict[str, Tree]
 class Planner:
     """Stores sends. Many often carry the same large field of the state, which is not repeated."""
 
-    def __init__(self, plan: Plan, state: State) -> None:
-        self._untracked, self._state = plan.untracked, state
+    def __init__(self, plan: Plan, state: State, live: Live | None = None) -> None:
+        self._untracked, self._state, self._live = plan.untracked, state, live
         self._names = plan.keys
         self._trees: dict[tuple[str, int], Tree] = {}
 
@@ -65,7 +66,8 @@ class Planner:
         if is_small or key not in self._state:
             return False
         if (key, id(value)) not in self._trees:
-            tree = freeze_at(f"the key {key!r} of a Send", value)
+            known = {} if self._live is None else self._live.trees_of({key: value})
+            tree = known.get(key) or freeze_at(f"the key {key!r} of a Send", value)
             self._trees[key, id(value)] = equal(tree, self._state[key])
         return bool(self._trees[key, id(value)])
 
@@ -103,7 +105,9 @@ def writes_of(stored: Sequence[Written | str], state: State) -> list[Write]:
 def result(plan: Plan, index: int, outcome: Outcome, state: State) -> Result:
     stored = Result(index, written(plan, outcome.writes, state))
     if outcome.whole:
-        stored.whole = written(plan, _returned_whole(outcome), state)
+        whole = [write for write in _returned_whole(outcome) if write[0] not in outcome.trees]
+        known = [pack(name, tree, state) for name, tree in outcome.trees.items()]
+        stored.whole = [*written(plan, whole, state), *known]
     if outcome.edits:
         stored.edits = written(plan, list(outcome.edits.items()), state)
     if outcome.goto or outcome.routes != ():

@@ -34,6 +34,8 @@ class Outcome(Struct, eq=False):
     """It comes from the node's error handler, so the node's edges are not followed."""
     whole: Sequence[str] = ()
     """Fields that it returned whole, of which `writes` has only the new part."""
+    trees: Mapping[str, Tree] = NOTHING
+    """Of those of them that a subgraph has frozen already."""
     marks: Mapping[str, list[Tree]] = NOTHING
 
     @classmethod

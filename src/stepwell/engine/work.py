@@ -158,7 +158,9 @@ def _sent_argument(scope: Scope, send: Send) -> Any:
         argument = without(argument, node.shape.hidden)
     if run.plan.reducers.keys().isdisjoint(argument):
         return argument
-    scope.draft = sent_draft(run.plan, node.shape, run.state.values, argument)
+    tree, then = run.state.tree or {}, run.log.planned_tree if run.log else {}
+    known = [n for n in task.planned.shared if tree.get(n) is then[n]] if task.planned else []
+    scope.draft = sent_draft(run.plan, node.shape, run.state.values, argument, known)
     return scope.draft.view
 
 
@@ -185,8 +187,12 @@ def _argument(scope: Scope) -> Any:
 
 
 def _reached(run: Run, action: Action, shape: Shape) -> Collection[str]:
-    """A callback handler is given the state too."""
-    return shape.names if run.watchers and run.watchers.is_traced else action.reaches(shape)
+    if run.watchers is not None and run.watchers.is_traced:
+        # A callback handler is given the state too.
+        return shape.names
+    if action.copies_input and run.log and shape.is_dict and action.copies_input(run.plan):
+        return ()
+    return action.reaches(shape)
 
 
 def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:

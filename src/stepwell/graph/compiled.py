@@ -20,6 +20,7 @@ from stepwell.controls.budget import Budget
 from stepwell.effects import Machine
 from stepwell.engine.caching import cache_namespace
 from stepwell.engine.lifecycle import execute
+from stepwell.engine.nested import copies_input
 from stepwell.engine.plan import Action, Field, Node, Plan
 from stepwell.engine.run import Run
 from stepwell.engine.scope import Scope
@@ -204,7 +205,10 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             run.loop, run.context, run.is_its_node = scope.run.loop, scope.run.context, True
             return _result(run, (yield from execute(run, given)), {})
 
-        return Action(name, self.invoke, self.ainvoke, (), machine, self, is_graph=True)
+        action = Action(name, self.invoke, self.ainvoke, (), machine, self, is_graph=True)
+        if self.checkpointer is not False and not self.config:
+            action.copies_input = partial(copies_input, self.plan)
+        return action
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread as it is now, or at the checkpoint that the config names."""

@@ -36,6 +36,8 @@ _ABSENT: Any = object()
 
 def equal(a: Tree, b: Tree) -> bool:
     """`==` alone would miss 1 against true, 0.0 against -0.0, and the order of keys."""
+    if type(a) is type(b) is list and len(a) > _FEW and (start := shared_start(a, b)):
+        a, b = a[start:], b[start:]
     return a is b or (a == b and (type(a) is str or encode(a) == encode(b)))
 
 

@@ -24,7 +24,7 @@ from stepwell.journal.codec import (
     freeze,
     thaw,
 )
-from stepwell.journal.structure import attributes, derived, is_model
+from stepwell.journal.structure import attributes, derived, is_model, model_slots
 
 _Forms = tuple[Callable[[Any, int, dict[str, Any]], None], Thawer]
 _new, _NO_DEFAULT = object.__new__, object()
@@ -174,11 +174,7 @@ def _constant_defaults(cls: Any) -> dict[str, Any]:
 
 def _model_builder(cls: Any) -> Thawer:
     """This runs once for every message of a thread, so it sets pydantic's slots directly."""
-    from pydantic import BaseModel
-
-    set_fields, set_given, set_extra, set_private = (
-        vars(BaseModel)[slot].__set__ for slot in BaseModel.__slots__
-    )
+    set_fields, set_given, set_extra, set_private = model_slots()
     defaults = _constant_defaults(cls)
     optional = {n: field for n, field in cls.model_fields.items() if not field.is_required()}
     allows_extra = cls.model_config.get("extra") == "allow"

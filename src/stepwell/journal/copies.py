@@ -31,22 +31,26 @@ class _List:
         self._watch: Watch[_Item] = Watch()
         self._trees: list[Tree] = []
         self._items: list[_Item] = []
-        self._values: list[Any] = []
+        self.values: list[Any] = []
+
+    def intact(self, trees: list[Tree]) -> tuple[int, set[_Item]]:
+        """How many items at the start are unedited copies of these trees, and all edited ones."""
+        edited, kept = set(self._watch.changed()), shared_start(trees, self._trees)
+        if edited:
+            kept = next((index for index in range(kept) if self._items[index] in edited), kept)
+        return kept, edited
 
     def copy(self, trees: list[Tree]) -> list[Any]:
-        edited, items = set(self._watch.changed()), self._items
-        kept = shared_start(trees, self._trees)
-        if edited:
-            kept = next((index for index in range(kept) if items[index] in edited), kept)
+        (kept, edited), items = self.intact(trees), self._items
         rest = set(items[kept:])
         spare: dict[int, Any] = {id(item.tree): item for item in rest - edited}
         with bulk():
             new = [spare.pop(id(tree), None) or _Item(tree, self._watch) for tree in trees[kept:]]
         for item in rest.difference(new):
             self._watch.remove(item)
-        items[kept:], self._values[kept:] = new, [item.value for item in new]
+        items[kept:], self.values[kept:] = new, [item.value for item in new]
         self._trees = trees
-        return self._values.copy()
+        return self.values.copy()
 
 
 class Copies:
@@ -65,3 +69,13 @@ class Copies:
         with self._lock:
             handed_out = self._lists[field] = self._lists.get(field) or _List()
             return handed_out.copy(tree)
+
+    def among(self, field: str, value: Any, tree: Tree) -> int:
+        """How many items at the start of `value` are unedited copies of those of `tree`."""
+        handed_out = self._lists.get(field)
+        if handed_out is None or not type(value) is type(tree) is list or not value:
+            return 0
+        with self._lock:
+            if value[0] is not handed_out.values[0]:
+                return 0
+            return min(shared_start(value[:], handed_out.values), handed_out.intact(tree)[0])

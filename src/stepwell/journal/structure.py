@@ -9,15 +9,16 @@ from __future__ import annotations
 import copy
 import functools
 from collections import ChainMap, deque
-from collections.abc import Iterable
-from itertools import chain, repeat
-from operator import is_
+from collections.abc import Callable, Iterable
+from itertools import chain, compress, repeat
+from operator import is_, is_not
 from typing import Any
 
 from stepwell.journal.codec import ATOMS
 
 _SLOTS = ("__pydantic_extra__", "__pydantic_private__")
 _MUTABLE = (dict, list, deque)
+_SETS = (set, frozenset)
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 
 
@@ -69,6 +70,8 @@ def contents(value: Any) -> Iterable[Any] | None:
         return chain(value, value.values())
     if isinstance(value, _SEQUENCES):
         return value
+    if _is_usual_model(cls):
+        return *value.__dict__.values(), value.__pydantic_extra__, value.__pydantic_private__
     if is_record(cls):
         return _held(value, derived(cls)).values()
     return (value.maps,) if cls is ChainMap else None
@@ -80,11 +83,29 @@ def fingerprint(buffer: Any) -> object:
     return buffer.shape, buffer.dtype, buffer.tobytes()
 
 
+@functools.cache
+def model_slots() -> tuple[Callable[[Any, Any], None], ...]:
+    """Setters of a model's fields, of the names of those given, of its extras and its privates."""
+    from pydantic import BaseModel
+
+    return tuple(vars(BaseModel)[slot].__set__ for slot in BaseModel.__slots__)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_usual_model(cls: type) -> bool:
+    """It holds only its slots, and is copied and compared by them, as every message is."""
+    copier = getattr(cls, "__copy__", None)
+    is_copied_so = is_model(cls) and getattr(copier, "__module__", "") == "pydantic.main"
+    return is_copied_so and len(derived(cls)) == 1
+
+
 def clone(value: Any, seen: dict[int, Any] | None = None) -> Any:
     """A copy that shares no container with `value`."""
-    cls = type(value)
+    cls: type = type(value)
     if cls in ATOMS:
         return value
+    if (cls is dict or cls is list) and not value:
+        return cls()
     seen = {} if seen is None else seen
     if (address := id(value)) in seen:
         return seen[address]
@@ -93,6 +114,14 @@ def clone(value: Any, seen: dict[int, Any] | None = None) -> Any:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if type(item) not in ATOMS:
                 twin[key] = clone(item, seen)
+        return twin
+    if _is_usual_model(cls):
+        twin = seen[address] = object.__new__(cls)
+        set_fields, set_given, set_extra, set_private = model_slots()
+        set_fields(twin, clone(value.__dict__, seen))
+        set_given(twin, value.__pydantic_fields_set__.copy())
+        set_extra(twin, clone(value.__pydantic_extra__, seen))
+        set_private(twin, clone(value.__pydantic_private__, seen))
         return twin
     if isinstance(value, tuple):
         items = [*map(clone, value, repeat(seen))]
@@ -117,21 +146,22 @@ def same(a: Any, b: Any, seen: set[int] | None = None) -> bool:
         return False
     if cls is float:
         return bool(a.hex() == b.hex())
-    if cls in ATOMS or isinstance(a, set | frozenset):
+    if cls in ATOMS or isinstance(a, _SETS) or ((cls is dict or cls is list) and not a):
         return bool(a == b)
-    if is_buffer(a):
-        return fingerprint(a) == fingerprint(b)
+    mine, theirs = contents(a), contents(b)
+    if mine is None or theirs is None:
+        if is_buffer(a):
+            return fingerprint(a) == fingerprint(b)
+        return repr(a) == repr(b) and (a == b) is True
     seen = set() if seen is None else seen
     if id(a) in seen:
         return True
-    mine, theirs = contents(a), contents(b)
-    if mine is None or theirs is None:
-        return repr(a) == repr(b) and (a == b) is True
-    mine, theirs = list(mine), list(theirs)
+    mine, theirs = [*mine], [*theirs]
+    if len(mine) != len(theirs):
+        return False
     seen.add(id(a))
-    equal = len(mine) == len(theirs) and all(
-        x is y or same(x, y, seen) for x, y in zip(mine, theirs, strict=True)
-    )
+    differ = [*map(is_not, mine, theirs)]
+    equal = all(map(same, compress(mine, differ), compress(theirs, differ), repeat(seen)))
     seen.remove(id(a))
     return equal
 

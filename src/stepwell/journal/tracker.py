@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import chain, compress, count, islice, repeat
 from operator import is_, is_not
@@ -92,16 +93,25 @@ class Tracker:
                     continue
                 if type(was) is type(now) is list and 0 < len(was) == shared_start(was, now):
                     values[name] = values[name] + thaw(now[len(was) :])
-                    continue
-                self._drop(name)
-                if now is _ABSENT:
-                    del values[name], self._items[name]
-                    continue
-                values[name] = self._items[name] = value = thaw(now)
-                if type(value) not in ATOMS:
-                    self._parts[name] = self.unwatched[name] = _Part(None, value, now)
+                elif now is _ABSENT:
+                    del values[name]
+                else:
+                    self._take(name, now)
         if old:
             self.sync(look_inside=False)
+
+    def take(self, trees: dict[str, Tree]) -> None:
+        """Give these fields the values that the trees stand for."""
+        self.tree = self.tree | trees
+        with bulk():
+            for name, tree in trees.items():
+                self._take(name, tree)
+
+    def _take(self, name: str, tree: Tree) -> None:
+        self._drop(name)
+        self.values[name] = self._items[name] = value = thaw(tree)
+        if type(value) not in ATOMS:
+            self._parts[name] = self.unwatched[name] = _Part(None, value, tree)
 
     def expose(self, names: Iterable[str]) -> None:
         """Call this before code that may edit these fields gets hold of them."""
@@ -116,6 +126,22 @@ class Tracker:
         part = self._parts.get(name)
         is_bare = part is not None and part.is_bare
         return self._copies.of(name, self.tree[name], bare.copy if is_bare else thaw)
+
+    def is_edited(self) -> bool:
+        with _EXPOSING:
+            return bool(self._watch.changed())
+
+    def tree_of(self, name: str, value: Any) -> Tree | None:
+        """The tree of a field's value, or of a list that starts as it does. None for any other.
+
+        Nothing may have been edited since the last sync.
+        """
+        if (part := self._parts.get(name)) is None or value is part.live:
+            return part and part.tree
+        if type(value) is type(part.live) is list and (start := shared_start(value[:], part.live)):
+            with suppress(Refused):
+                return part.tree[:start] + freeze(value[start:])
+        return None
 
     def lend(self, name: str, value: Any) -> tuple[Any, Callable[[], bool]]:
         """A copy of a field's value, and a quick test that is true only if it is still unedited."""
@@ -182,7 +208,7 @@ class Tracker:
                     is_longer = type(value) is str and _has_grown(value, tree.get(name))
                     tree[name], items[name] = value if is_longer else freeze(value), value
                 else:
-                    tree[name] = self._place(values, name, value, parts, None, 0)
+                    tree[name] = self._place(values, name, self._own(name, value), parts, None, 0)
                     items[name] = values[name]
                     if name in parts and not parts[name].is_watched:
                         self.unwatched[name] = parts[name]
@@ -199,6 +225,13 @@ class Tracker:
                 tree.pop(name, None)
                 self._drop(name)
         return tree
+
+    def _own(self, name: str, value: Any) -> Any:
+        """A caller often hands a list back with more. Its unedited copies need not be taken in."""
+        part = self._parts.get(name)
+        if part is None or part.edited or not (kept := self._copies.among(name, value, part.tree)):
+            return value
+        return part.live[:kept] + value[kept:]
 
     def _drop(self, name: str) -> None:
         self.unwatched.pop(name, None)
