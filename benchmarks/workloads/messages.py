@@ -95,6 +95,21 @@ def agents_on_chat(run, n):
         assert len(messages) == n + 15
 
 
+@workload(300, "messages")
+def retried_on_chat(run, n):
+    """Calls, with no saver, of a node that has a retry policy and reads a long chat."""
+
+    def node(state):
+        return {"messages": [("ai", state["messages"][-1].content[:10])]}
+
+    builder = run.use("graph").StateGraph(chat_schema(run)).add_edge(START, "node")
+    app = builder.add_node(node, retry_policy=run.use("types").RetryPolicy()).compile()
+    given = {"messages": history(n)}
+    with run.timing(5, "call"):
+        results = [app.invoke(given) for _ in range(5)]
+    assert len(results[-1]["messages"]) == n + 1
+
+
 def use_tools(run, app, calls):
     with run.timing(calls, "tool call"):
         messages = app.invoke({"messages": [("user", "Check the stock.")]}, thread())["messages"]

@@ -95,6 +95,6 @@ def test_a_node_that_restores_an_earlier_output_undoes_its_own_edit():
         return None
 
     app = wired(">a", Listed, a=a).compile(InMemorySaver())
-    for given in {"rows": rows()}, {}, {}, {}:
+    for given in {"rows": rows()}, *[{"log": [1]}] * 3:
         outputs.append(app.invoke(given, "t"))
     assert outputs[-1]["rows"] == past(app)[-1].values["rows"] == rows()
