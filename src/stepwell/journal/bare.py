@@ -6,14 +6,12 @@ These are checked level by level and copied in compiled code, three times as fas
 from __future__ import annotations
 
 from gc import get_referents
-from itertools import compress, repeat
 from math import isfinite
-from operator import is_
 from typing import Any
 
-from msgspec import msgpack, to_builtins
+from msgspec import to_builtins
 
-from stepwell.journal.codec import ATOMS, MAX_DEPTH, Tree, is_plain
+from stepwell.journal.codec import ATOMS, MAX_DEPTH, Tree, is_plain, packed
 
 copy = to_builtins
 
@@ -21,7 +19,6 @@ _KINDS = ATOMS | {dict, list}
 _WIDE = 24
 _MOST_ITEMS = 5_000_000
 """The levels of a value that contains itself grow without end."""
-_UNPACKABLE = (TypeError, ValueError, OverflowError, RecursionError)
 
 
 def is_bare(value: Any, depth: int) -> bool:
@@ -33,35 +30,29 @@ def is_bare(value: Any, depth: int) -> bool:
     level: list[Any] = [value]
     room = _MOST_ITEMS
     for _ in range(depth, MAX_DEPTH):
-        kinds = [*map(type, level)]
-        if not (present := {*kinds}) <= _KINDS:
+        if not (present := {*map(type, level)}) <= _KINDS:
             return False
-        dicts, lists, floats = (
-            [*compress(level, map(is_, kinds, repeat(kind)))] if kind in present else []
-            for kind in (dict, list, float)
-        )
+        dicts, lists, floats = (_only(kind, level, present) for kind in (dict, list, float))
         room -= sum(map(len, dicts)) + sum(map(len, lists))
         if room < 0 or not isfinite(sum(floats)) or not is_plain(set().union(*dicts)):
             return False
         # These include the keys of any dict that has one of another type than `str`.
         if not (level := get_referents(*dicts, *lists)):
-            return _packed(value) is not None
+            return packed(value) is not None
     return False
+
+
+def _only(kind: type, level: list[Any], present: set[type]) -> list[Any]:
+    if kind not in present:
+        return []
+    return level if len(present) == 1 else [item for item in level if type(item) is kind]
 
 
 def is_same(value: Any, tree: Tree) -> bool:
     """Say whether a copy of a bare tree is still exactly that tree."""
-    if _packed(value) != _packed(tree):
+    if packed(value) != packed(tree):
         return False
     level = [value]
     while level and _KINDS.issuperset(map(type, level)):
         level = get_referents(*level)
     return not level
-
-
-def _packed(value: Any) -> bytes | None:
-    """None if it has a lone surrogate or an integer of over 64 bits, among other things."""
-    try:
-        return msgpack.encode(value)
-    except _UNPACKABLE:
-        return None

@@ -11,7 +11,10 @@ import gc
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from gc import is_tracked
+from math import isfinite
 from typing import Any, TypeAlias
+
+from msgspec import msgpack
 
 from stepwell.errors import CorruptRecordError, UnstorableValueError
 
@@ -136,11 +139,20 @@ def freeze(value: Any, depth: int = 0) -> Tree:
 
 
 def _are_bare(items: list[Any]) -> bool:
-    """Say whether a list has only integers, or only floats, that JSON can hold."""
-    kind = type(items[0])
-    if kind not in (int, float) or {*map(type, items)} != {kind}:
+    """Say whether a list has only atoms that JSON can hold."""
+    if type(items[0]) not in ATOMS or not (kinds := {*map(type, items)}) <= ATOMS:
         return False
-    return bool(sum(map(abs, items)) < -_LEAST_INT)
+    if float in kinds and not (len(kinds) == 1 and isfinite(sum(items))):
+        return False
+    return packed(items) is not None
+
+
+def packed(value: Any) -> bytes | None:
+    """None if it has a lone surrogate or an integer of over 64 bits, among other things."""
+    try:
+        return msgpack.encode(value)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return None
 
 
 def freeze_at(where: str, value: Any) -> Tree:

@@ -45,6 +45,8 @@ def _dict(parts: list[Any]) -> dict[Any, Any]:
 
 def _members(members: Any) -> list[Any]:
     """A set's own order differs between processes, which would look like a change."""
+    if {*map(type, members)} in ({str}, {int}):
+        return sorted(members)
     return sorted(members, key=lambda member: (type(member).__name__, repr(member)))
 
 
