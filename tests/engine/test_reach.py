@@ -1,6 +1,8 @@
 """Only the fields that a function can reach are watched or copied, so no way in may be missed."""
 
 import asyncio
+import operator
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -9,8 +11,9 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 
 from stepwell.checkpoint.memory import InMemorySaver
-from stepwell.graph import END, MessagesState
-from stepwell.types import interrupt
+from stepwell.graph import END, MessagesState, add_messages
+from stepwell.prebuilt import ToolNode
+from stepwell.types import Overwrite, interrupt
 from tests.engine.support import past, wired
 
 KEY = "box"
@@ -164,3 +167,55 @@ def test_a_node_may_edit_the_output_of_a_subgraph_that_never_read_it():
     app = wired(">a", MessagesState, a=outer).compile(InMemorySaver())
     app.invoke({"messages": [AIMessage("first")]}, "t")
     assert [message.content for message in past(app)[-1].values["messages"]] == ["edited"]
+
+
+@dataclass
+class Usage:
+    tokens: int = 0
+
+    def __add__(self, other):
+        self.tokens += other.tokens
+        return self
+
+
+@pytest.mark.parametrize("hint", [Usage, Any, object])
+@pytest.mark.parametrize("edges", [">a a>b", ">a >b"])
+def test_an_operator_that_edits_its_operand_counts_each_update_once(hint, edges):
+    class Metered(TypedDict):
+        usage: Annotated[hint, operator.add]
+
+    def spend(state):
+        return {"usage": Usage(5)}
+
+    graph = wired(edges, Metered, a=spend, b=spend).add_conditional_edges("b", lambda state: END)
+    app = graph.compile(InMemorySaver())
+    app.invoke({"usage": Overwrite(Usage(1))}, "t")
+    assert past(app)[-1].values == {"usage": Usage(11)}
+
+
+def test_the_class_of_the_state_reaches_every_field_of_a_node_that_only_reads():
+    @dataclass
+    class Queue:
+        messages: Annotated[list, add_messages]
+        queue: list = field(default_factory=list)
+
+        def __post_init__(self):
+            self.queue.sort()
+
+    def ask(state):
+        return {"queue": list(range(20, 0, -1)), "messages": [AIMessage("")]}
+
+    app = wired(">a a>b", Queue, a=ask, b=ToolNode([])).compile(InMemorySaver())
+    app.invoke({"messages": []}, "t")
+    assert past(app)[-1].values["queue"] == list(range(1, 21))
+
+
+def test_a_function_whose_code_is_reloaded_is_read_again():
+    def a(state):
+        return None
+
+    app = wired(">a", Case, a=a).compile(InMemorySaver())
+    app.invoke(given(), "first")
+    a.__code__ = helper.__code__
+    app.invoke(given(), "t")
+    assert past(app)[-1].values["box"] == [{"id": 0, "seen": True}]

@@ -1,10 +1,13 @@
 """Connections, set-up and faults of the stores on SQLite and PostgreSQL."""
 
 import asyncio
+import random
+import signal
 import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -138,7 +141,7 @@ def test_a_refused_batch_does_not_break_the_prepared_put(postgres_url):
         for _ in range(4):
             store.put(NS, "k", {})
             store.get(NS, "k")
-        with pytest.raises(psycopg.errors.ProgramLimitExceeded):
+        with pytest.raises(ValueError, match="cannot store"):
             store.batch([PutOp(NS, too_long, {}), PutOp(NS, "k", None)])
         for _ in range(2):
             store.put(NS, "k", {})
@@ -292,3 +295,47 @@ def test_a_subclass_that_wraps_batch_sees_every_call():
     assert store.search(("a",)) == [store.get(("a",), "k")]
     assert store.list_namespaces() == [("a",)]
     assert seen == ["PutOp", "SearchOp", "GetOp", "ListNamespacesOp"]
+
+
+def test_a_long_name_is_stored_or_refused_with_the_limit(postgres_url):
+    label = random.Random(0).randbytes(1500).hex()
+    with PostgresStore(postgres_url) as store:
+        for size in 39, 40, 41, 2300:
+            store.put((label[:size],), "k", {"size": size})
+        for size in 39, 40, 41, 2300:
+            assert [item.value for item in store.search((label[:size],))] == [{"size": size}]
+        with pytest.raises(ValueError, match="under 2,400 bytes"):
+            store.put((label,), "k", {})
+
+
+def test_a_search_that_waits_for_a_lock_ends_on_an_interrupt(postgres_url):
+    code = """if True:
+        import signal, sys
+        from stepwell.store.postgres import PostgresStore
+        store = PostgresStore(sys.argv[1])
+        print(store.search(("a",)), flush=True)
+        input()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            store.search(("a",))
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    with run_python(code, postgres_url) as child, psycopg.connect(postgres_url) as holder:
+        child.stdout.readline()
+        holder.execute("LOCK stepwell_store")
+        child.stdin.write(b"\n")
+        child.stdin.flush()
+        waiting = (
+            "SELECT 1 FROM pg_locks WHERE NOT granted AND relation = 'stepwell_store'::regclass"
+        )
+        while not holder.execute(waiting).fetchall():
+            time.sleep(0.01)
+        child.send_signal(signal.SIGINT)
+        assert child.communicate(timeout=30)[0] == b"interrupted\n"
+
+
+def test_the_empty_namespace_is_listed(tmp_path):
+    with SqliteStore(tmp_path / "s.db") as store:
+        store.batch([PutOp((), "k", {})])
+        assert store.list_namespaces() == [()]

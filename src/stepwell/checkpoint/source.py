@@ -23,9 +23,9 @@ class ThreadSource:
 
     def line(self, ns: str, seq: int, low: int) -> Line:
         thread_id, decoded = self._thread_id, self._codec.decoded
-        changes, size, first, link = [], 0, 0, None
-        while first != seq >= max(low, 1):
-            first = seq
+        changes, size, tried, link = [], 0, 0, None
+        while seq >= max(low, 1) and seq != tried:
+            tried = seq
             for at, checksum, body in self._backend.checkpoints(thread_id, ns, low, seq):
                 if at == seq:
                     link = decoded(thread_id, ns, seq, checksum, body, decode_link)

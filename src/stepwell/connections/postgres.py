@@ -18,6 +18,7 @@ with needs_extra("postgres"):
     import psycopg
     from psycopg.adapt import Transformer
     from psycopg.conninfo import conninfo_to_dict
+    from psycopg.generators import execute
     from psycopg.pq.abc import PGresult
     from psycopg.rows import tuple_row
     from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
@@ -36,6 +37,7 @@ _TIMEOUTS = {
     "tcp_user_timeout": 25_000,
 }
 _MOST_PREPARED = 100
+_TIMED_OUT = b"57014", b"55P03"
 _FAILED, _IDLE = psycopg.pq.ExecStatus.FATAL_ERROR, psycopg.pq.TransactionStatus.IDLE
 # The settings of a session that decide which tables a statement means, and who may use them.
 _SESSION = ("search_path", "role")
@@ -77,7 +79,7 @@ class PostgresDatabase(Closing):
             p.encode() if isinstance(p, str) else None if p is None else str(p).encode()
             for p in parameters
         ]
-        result = self.shortcut(*_numbered(sql), texts, None)
+        result = self.shortcut(*_numbered(sql), texts, None, is_interruptible=True)
         if result is None:
             return self.execute(sql, parameters)
         loader = Transformer()
@@ -85,11 +87,17 @@ class PostgresDatabase(Closing):
         return loader.load_rows(0, result.ntuples, tuple)
 
     def shortcut(
-        self, name: bytes, sql: bytes, values: Sequence[Any], formats: Sequence[int] | None
+        self,
+        name: bytes,
+        sql: bytes,
+        values: Sequence[Any],
+        formats: Sequence[int] | None,
+        is_interruptible: bool = False,
     ) -> PGresult | None:
         """Try once to run a prepared statement through libpq alone, with none of psycopg's work.
 
-        After None, whatever the reason, go the ordinary way, which retries and explains.
+        After None, whatever the reason, go the ordinary way, which retries and explains. Unless it
+        `is_interruptible`, Ctrl-C takes effect when the statement has ended.
         """
         if not self._prepares:
             return None
@@ -105,13 +113,21 @@ class PostgresDatabase(Closing):
                     return None
                 connection.pgconn.prepare(name, sql)
                 prepared.add(name)
-            result = connection.pgconn.exec_prepared(name, values, formats)
+            if is_interruptible:
+                connection.pgconn.send_query_prepared(name, values, formats)
+                result: PGresult = connection.wait(execute(connection.pgconn))[-1]
+            else:
+                result = connection.pgconn.exec_prepared(name, values, formats)
             if result.status == _FAILED:
+                if result.error_field(psycopg.pq.DiagnosticField.SQLSTATE) in _TIMED_OUT:
+                    raise psycopg.errors.error_from_result(result)
                 # Perhaps it is gone: after a rollback, psycopg drops every prepared statement.
                 prepared.discard(name)
                 return None
             self._reached = True
             return result
+        except (psycopg.errors.QueryCanceled, psycopg.errors.LockNotAvailable):
+            raise
         except psycopg.OperationalError:
             return None
         finally:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from stepwell.constants import START
 from stepwell.engine.reach import reach
@@ -89,14 +89,12 @@ class Action:
     """It is known not to edit its input."""
     copies_input: Callable[[Plan], bool] | None = None
     """Says whether, in a stored run of that plan, it reaches only a copy of its own making."""
-    _keys: frozenset[str] | Literal[False] | None = False
 
     def reaches(self, shape: Shape) -> Collection[str]:
         """The fields that it can get hold of when it is given this shape."""
-        if self._keys is False:
-            is_one = self.machine is None and None in (self.sync, self.coroutine)
-            self._keys = reach(self.sync or self.coroutine) if is_one else None
-        return self._keys if shape.is_dict and self._keys is not None else shape.names
+        is_one = self.machine is None and (self.sync is None or self.coroutine is None)
+        keys = reach(self.sync or self.coroutine) if is_one and shape.is_dict else None
+        return shape.names if keys is None else keys
 
     def invoke(self, state: Any, config: Any = None) -> Any:
         if self.sync is None:

@@ -170,7 +170,7 @@ def _argument(scope: Scope) -> Any:
     private: Collection[str] | None = None
     if node.timeout is not None:
         scope.timeout = node.timeout
-    if not node.action.only_reads:
+    if not node.action.only_reads or node.cache is not None or _is_seen(run, node.shape):
         shares_step = not scope.is_alone and (state.tracker is not None or node.is_guarded)
         if node.cache is not None:
             private = node.shape.names
@@ -186,9 +186,13 @@ def _argument(scope: Scope) -> Any:
     return draft.view
 
 
+def _is_seen(run: Run, shape: Shape) -> bool:
+    """Say whether other code gets the state too: that of its class, or a callback handler."""
+    return shape.build is not None or (run.watchers is not None and run.watchers.is_traced)
+
+
 def _reached(run: Run, action: Action, shape: Shape) -> Collection[str]:
-    if run.watchers is not None and run.watchers.is_traced:
-        # A callback handler is given the state too.
+    if _is_seen(run, shape):
         return shape.names
     if action.copies_input and run.log and shape.is_dict and action.copies_input(run.plan):
         return ()
@@ -281,7 +285,7 @@ def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
     node = scope.node if scope.plan is None else scope.plan.nodes.get(scope.node.name, scope.node)
     for router in node.routers:
         action = router.action
-        if not action.only_reads:
+        if not action.only_reads or _is_seen(run, router.shape):
             run.state.is_exposed = True
             if run.state.unwatched:
                 run.state.expose(_reached(run, action, router.shape))

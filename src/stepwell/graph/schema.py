@@ -111,7 +111,9 @@ def _field(name: str, hint: Any, default: Callable[[], Any] | None) -> Field:
         field.empty = _empty(kind) or (list if field.is_batch else None)
         is_just_empty = default is not None and field.empty and _are_alike(default(), field.empty())
         field.default = None if is_just_empty else default
-        field.is_pure = field.reducer in _PURE
+        # The operator of a program's own class may edit its operands.
+        is_builtin = getattr(field.empty, "__module__", "") == "builtins"
+        field.is_pure = is_builtin and field.reducer in _PURE
         _know_messages(field)
     return field
 
@@ -153,7 +155,7 @@ def _empty(kind: Any) -> Callable[[], Any] | None:
         make()
     except Exception:
         return None
-    return typing.cast("Callable[[], Any]", make)
+    return None if make is object else typing.cast("Callable[[], Any]", make)
 
 
 def _defaults(cls: Any) -> dict[str, Callable[[], Any]]:

@@ -31,6 +31,7 @@ _MAX_PATH = 32
 _MOST_INSERTS = 64
 """Each one rebuilds the dict when it is read."""
 _FEW, _SMALL_BYTES = 8, 1000
+_VERBS = frozenset({"set", "del", "append", "splice"})
 _ABSENT: Any = object()
 
 
@@ -203,6 +204,8 @@ def apply(root: dict[str, Tree], change: Change) -> Change:
         start = len(target)
         target += change[2]
         return ["splice", path, start, len(target), []]
+    if verb not in _VERBS or type(path[0]) is not str:
+        raise ValueError("no such change")
     if verb == "del":
         return ["set", path, indexOf(holder, key), holder.pop(key)]
     if verb == "set" and len(change) == 4:

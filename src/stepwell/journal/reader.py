@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Protocol
 
 from msgspec import Struct
@@ -19,7 +18,6 @@ from stepwell.journal.writes import spelled_out, unpack
 LAST = 2**32 - 1
 RECORD_COST = 100
 """Reading one more record takes about as long as reading this many more bytes."""
-_VERBS = frozenset({"set", "del", "append", "splice"})
 _FIRST_PAGE, _LARGEST_PAGE = 4, 1024
 _forget = deque[Change](maxlen=0).append
 
@@ -171,12 +169,12 @@ class Reader:
         line = self._source.line(self._ns, seq_of(target.id), start + 1)
         if (line.wanted, line.parent or target.id) != (start, known.checkpoint.id):
             return 0
-        changes = [change for _, each in line.changes for change in each]
-        with suppress(*MISFITS):
-            if all(change[0] in _VERBS and type(change[1][0]) is str for change in changes):
-                self._tree = changed(known.tree, changes)
-                return known.cost + line.cost
-        return 0
+        try:
+            self._tree = changed(known.tree, [one for _, each in line.changes for one in each])
+        except MISFITS:
+            # Folding it all names the record.
+            return 0
+        return known.cost + line.cost
 
     def _move_to(self, target: Checkpoint) -> int:
         """Make the tree that of `target`, and return what it costs to fold."""
@@ -228,13 +226,11 @@ class Reader:
         for seq, changes in line:
             try:
                 for change in changes:
-                    if change[0] in _VERBS and type(change[1][0]) is str:
+                    if change[0] != "copy":
                         keep_undo(apply(tree, change))
-                    elif change[0] == "copy":
+                    else:
                         for one in self._copied(change):
                             keep_undo(apply(tree, one))
-                    else:
-                        raise ValueError("no such change")
             except MISFITS as error:
                 raise misfit(f"Record {seq}") from error
 

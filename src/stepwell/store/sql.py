@@ -21,6 +21,7 @@ from stepwell.store.ops import Namespace
 from stepwell.store.vectors import Vector
 
 FORMAT = 1
+ROOT_LENGTH = 40
 Deserializer = Callable[[bytes], dict[str, Any]]
 Clause = tuple[str, list[Any]]
 
@@ -73,7 +74,7 @@ class SqlBackend(Backend):
     ties: ClassVar[str] = ""
     """What `order` needs beside `COLUMNS`, to be appended to them."""
     root: ClassVar[str] = ""
-    """SQL for the first label of `namespace`, if an index has the items under it in `order`."""
+    """SQL for the start of the first label, if an index has the items under that in `order`."""
 
     def __init__(self, deserializer: Deserializer | None) -> None:
         self._deserializer = deserializer
@@ -120,7 +121,7 @@ class SqlBackend(Backend):
     def scan(self, scope: Scope, skip: int, expected: int) -> Iterable[Row]:
         narrow, operands = self._narrowing(scope)
         start, end = _range(scope.prefix)
-        is_direct = len(scope.prefix) <= bool(self.root)
+        is_direct = len(scope.prefix) <= bool(self.root) and len(start) <= ROOT_LENGTH
         sql = _scan(type(self), narrow, bool(end), is_direct)
 
         def fetch(count: int) -> list[Any]:
@@ -136,7 +137,7 @@ class SqlBackend(Backend):
         start, end = _range(scope.prefix)
         while True:
             joined = self.distinct(start, end, scope.alive_at, expected)
-            found = list(map(labels, sorted(joined.split(".")))) if joined else []
+            found = list(map(labels, sorted(joined.split(".")))) if joined is not None else []
             yield from found
             if len(found) < expected or depth == 0:
                 return

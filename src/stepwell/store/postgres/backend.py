@@ -8,12 +8,16 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from stepwell.connections.postgres import Connection, PostgresDatabase
+from stepwell.extras import needs_extra
 from stepwell.store import sql
 from stepwell.store.backend import Row, Scope
 from stepwell.store.postgres.similarity import PostgresIndexConfig, Similarity
 from stepwell.store.vectors import Vector, check_length, to_numbers
 
-_ROOT = "split_part(namespace, chr(1), 1)"
+with needs_extra("postgres"):
+    from psycopg.errors import ProgramLimitExceeded
+
+_ROOT = f"left(split_part(namespace, chr(1), 1), {sql.ROOT_LENGTH})"
 _TABLES = (
     # The value is text because jsonb reorders keys, rewrites numbers and refuses NUL.
     """CREATE TABLE stepwell_store (
@@ -123,10 +127,15 @@ class PostgresBackend(sql.SqlBackend):
         ordered = sorted(writes, key=attrgetter("namespace", "key"))
         puts = [write for write in ordered if write.value is not None]
         starts = range(0, len(puts), _PUTS_AT_ONCE)
-        self._commit(
-            [_put(puts[start : start + _PUTS_AT_ONCE], now) for start in starts]
-            + [(_DELETE, (w.namespace, w.key)) for w in ordered if w.value is None]
-        )
+        statements = [_put(puts[start : start + _PUTS_AT_ONCE], now) for start in starts]
+        statements += [(_DELETE, (w.namespace, w.key)) for w in ordered if w.value is None]
+        try:
+            self._commit(statements)
+        except ProgramLimitExceeded as error:
+            raise ValueError(
+                f"PostgreSQL cannot store this item: {error.diag.message_primary}. Keep a "
+                "namespace and key under 2,400 bytes together, and a vector under 16,000 numbers."
+            ) from error
 
     def nearest(self, scope: Scope, query: Vector, expected: int) -> Iterable[tuple[Row, Any]]:
         self.setup()
