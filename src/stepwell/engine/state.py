@@ -11,7 +11,7 @@ from stepwell.engine.plan import Field, Plan
 from stepwell.engine.task import NOTHING, Outcome, Task, in_write_order
 from stepwell.errors import InvalidUpdateError, UnstorableValueError
 from stepwell.journal.changes import diff
-from stepwell.journal.codec import Tree
+from stepwell.journal.codec import Tree, bulk
 from stepwell.journal.records import BOOKS
 from stepwell.journal.structure import Conflict, clone, merge
 from stepwell.journal.tracker import Tracker
@@ -98,7 +98,8 @@ class State:
 
     def copy(self) -> dict[str, Any]:
         untracked = self.plan.untracked
-        return {k: v if k in untracked else clone(v) for k, v in self.values.items()}
+        with bulk():
+            return {k: v if k in untracked else clone(v) for k, v in self.values.items()}
 
     def sync(self) -> dict[str, Tree]:
         tracker = self.tracker
