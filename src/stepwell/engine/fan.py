@@ -73,7 +73,10 @@ class Fan:
     def _next(self, is_new: bool) -> Machine[None] | None:
         """Threads that met at a lock for every machine would spend their time taking turns."""
         if is_new:
-            self._is_hiring = False
+            # Starting a thread lets it run at once. It must not count as begun before its hirer
+            # has gone on, or that one would call for another, and so on up to the limit.
+            with self._lock:
+                self._is_hiring = False
         while True:
             try:
                 machine = None if self._is_halted else self._queue.popleft()
