@@ -1,6 +1,6 @@
 """Large values that are their own trees: dicts, lists and atoms, with nothing to tag.
 
-These are checked level by level and copied in compiled code, three times as fast as item by item.
+These are checked level by level and copied in compiled code, twice as fast as item by item.
 """
 
 from __future__ import annotations

@@ -137,7 +137,7 @@ class Checkpoint(_Record):
     shape: str = ""
     """The key of its graph's shape. Only the first checkpoint of a run has it."""
     follows: int = 0
-    """If its parent changed nothing, as an input's checkpoint does not, an ancestor that did."""
+    """If its parent changed nothing, as before each input, the nearest ancestor that did."""
 
     @property
     def parents(self) -> dict[str, str]:
