@@ -201,9 +201,8 @@ class Log:
     def _stamp(self, record: Checkpoint, tree: dict[str, Tree]) -> None:
         """Fill in what most runs leave empty."""
         run = self.run
-        if run.parents:
-            self._above = self._above or shortened(run.parents)
-            record.above, record.caller = self._above, run.caller
+        self._above = self._above or (shortened(run.parents) if run.parents else ())
+        record.above, record.caller = self._above, run.caller
         record.metadata, record.actor, record.skips = self.metadata, run.settings.actor, self.skips
         record.began, self.began = self.began, 0
         if self._shape is not None:
