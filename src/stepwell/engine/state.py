@@ -27,7 +27,6 @@ class State:
     def __init__(self, plan: Plan, tracker: Tracker | None = None) -> None:
         self.plan, self.tracker = plan, tracker
         self.values: dict[str, Any] = {} if tracker is None else tracker.values
-        self.unwatched = NOTHING if tracker is None else tracker.unwatched
         self.is_exposed = False
         """User code has held the values since the last sync, and may have edited them."""
         self.books: dict[str, Tree] = {}
@@ -130,7 +129,7 @@ class State:
         except UnstorableValueError:
             edited = {}
         self.tracker = Tracker(tree, self.plan.fields, self.plan.untracked)
-        self.values, self.unwatched = self.tracker.values, self.tracker.unwatched
+        self.values = self.tracker.values
         self.set({name: values[name] for name in self.plan.untracked if name in values})
         return edited
 

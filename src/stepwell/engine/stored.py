@@ -45,14 +45,14 @@ class Planner:
     def target(self, target: Destination) -> Target:
         if isinstance(target, str):
             return target
-        planned = Planned(target.node, target.arg)
-        if type(planned.arg) is dict and not self._names.isdisjoint(planned.arg):
-            planned.arg, planned.shared = self._without_shared(planned.arg)
+        arg = target.arg
+        shared: Sequence[str] = ()
+        if type(arg) is dict and not self._names.isdisjoint(arg):
+            arg, shared = self._without_shared(arg)
         try:
-            planned.arg = freeze(planned.arg)
-            if target.timeout is not None:
-                planned.timeout = freeze(target.timeout)
-            return planned
+            return Planned(
+                target.node, freeze(arg), shared, target.timeout and freeze(target.timeout)
+            )
         except Refused as error:
             raise refusal(f"the input sent to {target.node!r}", error) from None
 

@@ -176,7 +176,7 @@ def _argument(scope: Scope) -> Any:
             private = node.shape.names
         elif shares_step or node.writes is not None:
             private = _reached(run, node.action, node.shape)
-        elif state.unwatched:
+        elif state.tracker is not None and state.tracker.unwatched:
             state.expose(_reached(run, node.action, node.shape))
         else:
             state.is_exposed = True
@@ -286,9 +286,10 @@ def _route(scope: Scope, values: dict[str, Any]) -> Machine[list[Destination]]:
     for router in node.routers:
         action = router.action
         if not action.only_reads or _is_seen(run, router.shape):
-            run.state.is_exposed = True
-            if run.state.unwatched:
-                run.state.expose(_reached(run, action, router.shape))
+            state = run.state
+            state.is_exposed = True
+            if state.tracker is not None and state.tracker.unwatched:
+                state.expose(_reached(run, action, router.shape))
         draft = new_draft(run.plan, router.shape, values, run.stop - run.step)
         if run.watchers is not None:
             chosen = yield from run.watchers.call(scope, action, draft.view)
