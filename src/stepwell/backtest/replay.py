@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+from msgspec import structs
+
 from stepwell.backtest.comparing import Comparer
 from stepwell.backtest.history import History, State
 from stepwell.backtest.report import Backtest, Decision, Reuse
@@ -113,7 +115,7 @@ class Replay(Control):
                 self._stop(f"version {old} of the graph recorded {path}, and this is version {new}")
         if path in self.changes.nodes:
             if (action := self.changes.nodes[path]) is not None:
-                scope.node = replace(scope.node, action=action)
+                scope.node = structs.replace(scope.node, action=action)
         elif not self._descends(scope, recorded, f"{path}/"):
             task.outcome = self._recorded_outcome(scope, recorded, path, self._comparers[tape.path])
 
@@ -227,7 +229,7 @@ def _reroute(scope: Scope, action: Action) -> None:
     # It may answer as the old router did, or name any node.
     ends = {**{node: node for node in direct}, **(old.path_map or {})}
     routers = (Router(action, old.shape, ends, {**direct, **old.shortcuts}),)
-    scope.node = replace(scope.node, routers=routers)
+    scope.node = structs.replace(scope.node, routers=routers)
     if scope.plan is not None:
         scope.plan = replace(plan, nodes=plan.nodes | {name: scope.node})
 

@@ -16,7 +16,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from msgspec import convert, to_builtins
+from msgspec import convert, structs, to_builtins
 
 from stepwell.controls.undo_entries import enter, name_of, next_undo, place_of, undo_at
 from stepwell.effects import Machine
@@ -237,8 +237,8 @@ def _add_nodes(run: Run) -> None:
     entries, nodes = run.state.books.get(UNDO, []), {}
     for entry in entries:
         undo: Node = entry.get("node") or undo_at(run.plan, entry)
-        action = replace(undo.action, is_graph=len(entry["path"]) > 1)
-        nodes[name_of(entry)] = replace(undo, name=name_of(entry), action=action)
+        action = structs.replace(undo.action, is_graph=len(entry["path"]) > 1)
+        nodes[name_of(entry)] = structs.replace(undo, name=name_of(entry), action=action)
     run.replan(replace(run.plan, nodes=run.plan.nodes | nodes))
     run.stop = max(run.stop, run.step + len(entries) + 2)
     run.settings.pause_before = run.settings.pause_after = ()

@@ -146,12 +146,15 @@ def each(
     node does nothing else, so that a lone call needs no record beside the node's own.
     """
     context = parent.context if is_all else contextvars.copy_context()
-    batch, keeps, machines = parent.count("each"), len(calls) > 1 or not is_all, []
+    run, above, batch, machines = parent.run, parent.node, parent.count("each"), []
     for slot, (key, action, argument) in enumerate(calls):
-        node = Node(parent.node.name, action, parent.node.shape, metadata=parent.node.metadata)
+        node = Node(above.name, action, above.shape, metadata=above.metadata)
         path = f"{parent.key}/{batch}.{slot}:{key}"
-        machines.append(_recorded(parent, node, path, argument, slot, context, keeps))
-    return together(machines, parent.run.settings.config.get("max_concurrency"))
+        if is_all and len(calls) == 1:
+            scope = Scope(run, parent.task, node, False, parent, path, slot, context=context)
+            return [(yield from _attempt(scope, argument))]
+        machines.append(_recorded(parent, node, path, argument, slot, context))
+    return (yield from together(machines, run.settings.config.get("max_concurrency")))
 
 
 def together(machines: Sequence[Machine[Any]], limit: int | None) -> Machine[list[Any]]:
@@ -185,7 +188,6 @@ def _recorded(
     argument: Any,
     slot: int | None,
     context: contextvars.Context | None,
-    keeps: bool = True,
 ) -> Machine[Any]:
     run, task = parent.run, parent.task
     if task.calls is not None and key in task.calls:
@@ -215,7 +217,7 @@ def _recorded(
             value = thaw(tree)
         else:
             value = yield from call()
-        if run.log is not None and keeps:
+        if run.log is not None:
             tree = freeze_at(where, value)
             _record(run, task, key, tree)
             yield from run.log.flush()

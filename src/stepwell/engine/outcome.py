@@ -185,8 +185,14 @@ def coerce(plan: Plan, outcome: Outcome) -> None:
             continue
         is_overwrite, bare = unwrap(value)
         applied, shown = convert(bare)
-        outcome.shown = [(n, shown if n == name and v is bare else v) for n, v in outcome.shown]
+        if applied is value:
+            continue
+        outcome.shown = _shown_as(outcome.shown, name, bare, shown)
         outcome.writes[index] = name, Overwrite(applied) if is_overwrite else applied
+
+
+def _shown_as(writes: list[Write], name: str, written: Any, shown: Any) -> list[Write]:
+    return [(key, shown if key == name and value is written else value) for key, value in writes]
 
 
 def count_once(

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from stepwell.constants import START
 from stepwell.engine.reach import reach
 from stepwell.runtime import Runtime
@@ -72,8 +74,7 @@ class Shape:
         return self.build is None and not self.is_root
 
 
-@dataclass(slots=True)
-class Action:
+class Action(Struct):
     """User code. `wants` gives each extra parameter and how to get it from the scope."""
 
     name: str
@@ -132,8 +133,7 @@ class Join:
     target: str
 
 
-@dataclass(slots=True)
-class Node:
+class Node(Struct):
     name: str
     action: Action
     shape: Shape

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 import threading
 import time
 import weakref
 from collections import UserDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, cast
 
@@ -74,7 +73,7 @@ class Scope(Struct, eq=False, weakref=True):
     """The thread or asyncio task that made its first call."""
     subgraphs: list[Run] | None = None
     """The runs of the subgraphs that its code has called."""
-    _counts: dict[str, Iterator[int]] | None = None
+    _counts: dict[str, int] | None = None
     _ns: str = ""
     _config: dict[str, Any] | None = None
     _runtime: Runtime[Any] | None = None
@@ -95,9 +94,9 @@ class Scope(Struct, eq=False, weakref=True):
     def count(self, what: str) -> int:
         """How many times this attempt has done `what` before. Any thread may ask."""
         with FIRST_USE:
-            if self._counts is None:
-                self._counts = {}
-            return next(self._counts.setdefault(what, itertools.count()))
+            counts = self._counts = self._counts or {}
+            counts[what] = (before := counts.get(what, 0)) + 1
+            return before
 
     def check(self) -> None:
         """Stop work whose result nobody waits for any more."""

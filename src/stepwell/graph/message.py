@@ -10,16 +10,21 @@ from operator import attrgetter, is_
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import (
+    AIMessage,
     AnyMessage,
     BaseMessage,
     BaseMessageChunk,
+    HumanMessage,
     RemoveMessage,
+    SystemMessage,
+    ToolMessage,
     convert_to_messages,
     convert_to_openai_messages,
     message_chunk_to_message,
 )
 from typing_extensions import TypedDict
 
+from stepwell.journal import classes
 from stepwell.journal.structure import same
 
 __all__ = ["REMOVE_ALL_MESSAGES", "AnyMessage", "MessagesState", "add_messages"]
@@ -51,14 +56,18 @@ def add_messages(
 
 
 def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
-    ids, named = _ids(left), {None, *map(_id_of, new)}
-    is_new = len(named) > len(new) and "remove" not in map(_type_of, new)
-    if ids is not None and is_new and named.isdisjoint(ids):
-        return left + new  # type: ignore[no-any-return]
+    named = {None, *map(_id_of, new)}
+    if type(left) is list and len(named) > len(new) and "remove" not in map(_type_of, new):
+        try:
+            if named.isdisjoint(map(_id_of, left)):
+                return left + new
+        except AttributeError:
+            pass
     for index in reversed(range(len(new))):
         if isinstance(new[index], RemoveMessage) and new[index].id == REMOVE_ALL_MESSAGES:
             return new[index + 1 :]
-    if ids is None or not all(ids) or not all(map(_is_final, {*map(type, left)})):
+    are_messages = type(left) is list and all(map(_is_final, {*map(type, left)}))
+    if not are_messages or not all(ids := [*map(_id_of, left)]):
         # The state's own messages must not be edited, not even to give them an id.
         own = [m.model_copy() if getattr(m, "id", "") is None else m for m in _listed(left)]
         left = as_messages(own)
@@ -83,14 +92,6 @@ def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
     return [*compress(merged, is_kept)] if removed else merged
 
 
-def _ids(messages: Any) -> list[Any] | None:
-    """None unless it is a list of messages."""
-    try:
-        return [*map(_id_of, messages)] if type(messages) is list else None
-    except AttributeError:
-        return None
-
-
 @functools.cache
 def _is_final(cls: type) -> bool:
     """Quicker than `isinstance`, which for a model goes through its metaclass."""
@@ -104,7 +105,7 @@ def _listed(messages: Any) -> list[Any]:
 def as_messages(given: Any) -> list[BaseMessage]:
     """Messages, each with an id, from any of the forms that LangChain accepts."""
     messages = []
-    for one in _listed(given):
+    for one in given if isinstance(given, list) else [given]:
         cls: type = type(one)
         if not _is_final(cls):
             one = message_chunk_to_message(convert_to_messages([one])[0])
@@ -116,12 +117,9 @@ def as_messages(given: Any) -> list[BaseMessage]:
 
 def coerce(written: Any) -> tuple[list[BaseMessage], Any]:
     """Streams show a write in the form that it was made in, but with its ids."""
-    if (
-        (messages := as_messages(written))
-        and type(written) is list
-        and all(map(is_, messages, written))
-    ):
-        return messages, messages.copy()
+    messages = as_messages(written)
+    if type(written) is list and all(map(is_, messages, written)):
+        return written, written
     shown = [
         {**one, "id": message.id} if isinstance(one, dict) else message
         for one, message in zip(_listed(written), messages, strict=True)
@@ -132,6 +130,13 @@ def coerce(written: Any) -> tuple[list[BaseMessage], Any]:
 def novel(old: Sequence[BaseMessage], whole: Any) -> list[BaseMessage]:
     known = {getattr(message, "id", None): message for message in old}
     return [m for m in as_messages(whole) if not same(m, known.get(m.id))]
+
+
+@functools.cache
+def prepare() -> None:
+    """Work out how the usual messages are stored, which a first run would have to wait for."""
+    for cls in HumanMessage, AIMessage, ToolMessage, SystemMessage:
+        classes.register(cls)
 
 
 class MessagesState(TypedDict):

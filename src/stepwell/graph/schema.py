@@ -130,6 +130,7 @@ def _know_messages(field: Field) -> None:
 
         field.is_pure = reducer is message.add_messages
         field.coerce, field.novel, field.empty = message.coerce, message.novel, list
+        message.prepare()
 
 
 def _check_reducer(name: str, reducer: Any) -> None:

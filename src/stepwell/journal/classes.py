@@ -28,7 +28,7 @@ from stepwell.journal.structure import attributes, derived, is_model, model_slot
 
 _Forms = tuple[Callable[[Any, int, dict[str, Any]], None], Thawer]
 _new, _NO_DEFAULT = object.__new__, object()
-_NOT_FIELDS = frozenset({"$", "$set", "$extra", "$private", "$args"})
+_NOT_FIELDS = frozenset({"$", "$set", "$unset", "$extra", "$private", "$args"})
 
 
 def freezer(cls: type) -> Freezer | None:
@@ -138,21 +138,30 @@ def _dataclass(cls: Any) -> _Forms:
 
 
 def _model(cls: Any) -> _Forms:
-    """A pydantic model. The keys that start with "$" hold what is not a field."""
+    """A pydantic model. The keys that start with "$" hold what is not a field.
+
+    The fields that were given are those stored, unless "$set" lists them or "$unset" names the one
+    that was not, such as the id that a message makes for itself.
+    """
     skipped, args = derived(cls), lookup.type_arguments(cls)
     # Messages are most of what is stored, and most of a message is fields that nobody set.
     implied = _constant_defaults(cls) if cls.__module__.startswith(lookup.MESSAGES) else {}
 
     def fill(value: Any, depth: int, tree: dict[str, Any]) -> None:
-        given = value.__pydantic_fields_set__
+        given, unset = value.__pydantic_fields_set__, []
         for name, item in value.__dict__.items():
             if name not in given:
                 default = implied.get(name, _NO_DEFAULT)
-                if (type(item) is type(default) and item == default) or name in skipped:
+                if item is default or name in skipped:
                     continue
+                if type(item) is type(default) and item == default:
+                    continue
+                unset.append(name)
             tree[name] = item if type(item) is str and item.isascii() else freeze(item, depth)
-        if len(given) != len(tree) - 1 or not given <= tree.keys():
+        if len(unset) > 1 or len(given) + len(unset) != len(tree) - 1:
             tree["$set"] = sorted(given)
+        elif unset:
+            tree["$unset"] = unset[0]
         if value.__pydantic_extra__:
             tree["$extra"] = freeze(value.__pydantic_extra__, depth - 1)
         if value.__pydantic_private__ is not None:
@@ -180,29 +189,36 @@ def _model_builder(cls: Any) -> Thawer:
     allows_extra = cls.model_config.get("extra") == "allow"
 
     @functools.lru_cache(maxsize=64)
-    def layout(*keys: str) -> tuple[dict[str, Any], list[Any], list[str]]:
+    def layout(*keys: str) -> tuple[dict[str, Any], list[Any], list[str], bool]:
         """For trees with these keys: the fields in order, how to make those that are left out,
-        and the keys that are fields."""
+        the keys that are fields, and whether those are all that there is to read."""
         start = {n: defaults.get(n) for n in cls.model_fields if n in optional or n in keys}
         makers = [
             (name, _default_maker(field))
             for name, field in optional.items()
             if name not in keys and (name not in defaults or type(defaults[name]) not in ATOMS)
         ]
-        return start, makers, [key for key in keys if key not in _NOT_FIELDS]
+        names = [key for key in keys if key not in _NOT_FIELDS]
+        return start, makers, names, {"$set", "$extra", "$private"}.isdisjoint(keys)
 
     def rebuild(tree: dict[str, Any]) -> Any:
-        start, makers, names = layout(*tree)
-        value, fields = _new(cls), start.copy()
+        start, makers, names, is_usual = layout(*tree)
+        value, fields, given = _new(cls), start.copy(), {*names}
         for name, make in makers:
             fields[name] = make()
         for name in names:
             item = tree[name]
             fields[name] = item if type(item) in ATOMS else thaw(item)
+        given.discard(tree.get("$unset"))
+        extra: Any = {} if allows_extra else None
+        private = None
+        if not is_usual:
+            given = {*tree.get("$set", given)}
+            extra, private = thaw(tree.get("$extra", extra)), thaw(tree.get("$private"))
         set_fields(value, fields)
-        set_given(value, {*tree.get("$set", names)})
-        set_extra(value, thaw(tree["$extra"]) if "$extra" in tree else {} if allows_extra else None)
-        set_private(value, thaw(tree["$private"]) if "$private" in tree else None)
+        set_given(value, given)
+        set_extra(value, extra)
+        set_private(value, private)
         return value
 
     return rebuild

@@ -10,6 +10,7 @@ from operator import is_, is_not
 from typing import Any
 
 _WORD = sizeof(c_void_p)
+_SHIFT = _WORD.bit_length() - 1
 _ITEMS = list.__basicsize__ - 2 * _WORD
 """A list ends in two words: where its items' addresses are, and how many there is room for."""
 _memory = (c_char * (sys.maxsize // _WORD * _WORD)).from_address(0)
@@ -22,16 +23,17 @@ def addresses(items: list[Any]) -> bytes:
 
     Comparing these is five times as quick as `is` on each. No other thread may edit the list.
     """
-    start = _words[(id(items) + _ITEMS) // _WORD]
+    start = _words[(id(items) + _ITEMS) >> _SHIFT]
     return _memory[start : start + _WORD * len(items)]  # type: ignore[return-value]
 
 
 def shared_start(a: list[Any], b: list[Any]) -> int:
     """How many items at the start of two lists are the very same objects. See `addresses`."""
-    shorter, longer = (a, b) if len(a) < len(b) else (b, a)
-    if len(shorter) > _FEW and addresses(longer).startswith(addresses(shorter)):
-        return len(shorter)
-    return next(compress(count(), map(is_not, a, b)), len(shorter))
+    if len(a) > len(b):
+        a, b = b, a
+    if len(a) > _FEW and addresses(b).startswith(addresses(a)):
+        return len(a)
+    return next(compress(count(), map(is_not, a, b)), len(a))
 
 
 def shared_end(a: Sequence[Any], b: Sequence[Any], start: int) -> int:

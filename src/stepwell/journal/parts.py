@@ -140,6 +140,9 @@ class Follower:
         items, parts = part.items, part.parts
         own = live.copy() if live is part.live else live
         start, part.tree = shared_start(own, items), part.tree.copy()
+        if start == len(items) and not part.edited:
+            self._insert(live, part, start, len(live), depth)
+            return
         if cut := slid_by(items, own, start):
             for gone in parts[start : start + cut]:
                 self.release(gone)
@@ -151,11 +154,14 @@ class Follower:
             start, end = min(start, inside[0]), min(end, len(items) - 1 - inside[-1])
         was, now = slice(start, len(items) - end), slice(start, len(live) - end)
         if was.start == was.stop:
-            trees, fresh, _ = _taken_in(live[now], depth - 1)
-            live[now], parts[was] = fresh, self._parts_of(fresh, trees, part)
+            self._insert(live, part, start, now.stop, depth)
         else:
-            live[now], trees, parts[was] = self._rearranged(live[now], part, was, depth)
-        part.tree[was] = trees
+            live[now], part.tree[was], parts[was] = self._rearranged(live[now], part, was, depth)
+
+    def _insert(self, live: list[Any], part: Part, start: int, stop: int, depth: int) -> None:
+        trees, fresh, _ = _taken_in(live[start:stop], depth - 1)
+        live[start:stop], part.tree[start:start] = fresh, trees
+        part.parts[start:start] = self._parts_of(fresh, trees, part)
 
     def _rearranged(
         self, values: list[Any], parent: Part, was: slice, depth: int
@@ -229,6 +235,8 @@ def _builds_on(value: Any, old: Part) -> bool:
     cls, before = type(value), old.live if old.items is None else old.items
     if cls is not type(before) or (old.edited and old.items is None):
         return False
+    if cls is list and value and before and value[0] is before[0]:
+        return True
     if cls is dict and "$" not in old.tree and is_plain(value):
         value, before = value.values(), before.values()
     elif cls is not list:

@@ -18,6 +18,7 @@ from stepwell.journal.codec import ATOMS
 
 _SLOTS = ("__pydantic_extra__", "__pydantic_private__")
 _MUTABLE = (dict, list, deque)
+_CACHED = functools.cached_property
 _SETS = (set, frozenset)
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 
@@ -50,8 +51,9 @@ def _is_slot(record: Any, name: str) -> bool:
 @functools.cache
 def derived(cls: type) -> frozenset[str]:
     """Attributes that are not data: they are made again when needed."""
-    members = (item for base in cls.__mro__ for item in vars(base).items())
-    cached = (name for name, member in members if isinstance(member, functools.cached_property))
+    cached: list[str] = []
+    for members in map(vars, cls.__mro__):
+        cached += compress(members, map(isinstance, members.values(), repeat(_CACHED)))
     return frozenset({*cached, "__orig_class__"})
 
 

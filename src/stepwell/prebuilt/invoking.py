@@ -28,6 +28,7 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langchain_core.tracers.context import _configure_hooks, _tracing_v2_is_enabled
+from msgspec import Struct
 from pydantic import BaseModel, ValidationError
 from pydantic.v1 import ValidationError as ValidationErrorV1
 
@@ -161,29 +162,25 @@ class Invoker:
 
     def __init__(self, tool: BaseTool) -> None:
         self.tool = tool
-        self._shortcuts: dict[str, Shortcut | None] = {}
+        self._shortcuts = {name: Shortcut.of(tool, name) for name in ("func", "coroutine")}
 
     def shortcut(self, attribute: str, call: ToolCall, config: ToolConfig) -> Shortcut | None:
-        tool = self.tool
+        tool, found = self.tool, self._shortcuts[attribute]
         if (
-            config.has_callbacks
+            found is None
+            or config.has_callbacks
             or call["id"] is None
             or (config.may_be_traced and _tracing_v2_is_enabled())
         ):
-            return None
-        if attribute not in self._shortcuts:
-            self._shortcuts[attribute] = Shortcut.of(tool, attribute)
-        if (found := self._shortcuts[attribute]) is None:
             return None
         is_same = found.function is getattr(tool, attribute) and found.schema is tool.args_schema
         return found if is_same and not _is_watched(tool) else None
 
 
-class Invoke(Effect):
-    __slots__ = ("call", "config", "invoker")
-
-    def __init__(self, invoker: Invoker, call: ToolCall, config: ToolConfig) -> None:
-        self.invoker, self.call, self.config = invoker, call, config
+class Invoke(Struct, Effect):
+    invoker: Invoker
+    call: ToolCall
+    config: ToolConfig
 
     def run(self) -> Any:
         tool, call, config = self.invoker.tool, self.call, self.config

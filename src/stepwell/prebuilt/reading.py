@@ -19,4 +19,7 @@ def messages_of(state: Any, key: str, complaint: str) -> Sequence[Any]:
 
 
 def latest_ai_message(messages: Sequence[Any]) -> AIMessage | None:
-    return next((one for one in reversed(messages) if isinstance(one, AIMessage)), None)
+    for one in reversed(messages):
+        if isinstance(one, AIMessage):
+            return one
+    return None

@@ -13,6 +13,8 @@ from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
 from stepwell.graph.message import REMOVE_ALL_MESSAGES
 from stepwell.types import Command, Overwrite, Send
 
+_MESSAGE = frozenset({ToolMessage})
+
 
 def msg_content_output(output: Any) -> Any:
     """Text and lists of content blocks stay as they are. All else becomes JSON if it can."""
@@ -108,9 +110,15 @@ def _is_wipe(messages: Sequence[Any]) -> bool:
 
 def combined(results: Sequence[Any], key: str | None) -> Any:
     """One update of messages or, if any tool gave a command, a list of updates and commands."""
-    flat = [one for result in results for one in (result if type(result) is list else [result])]
-    if not any(isinstance(one, Command) for one in flat):
-        return flat if key is None else {key: flat}
+    flat = [*results]
+    if not _MESSAGE.issuperset(map(type, flat)):
+        flat = [one for result in flat for one in (result if type(result) is list else [result])]
+        if any(isinstance(one, Command) for one in flat):
+            return _with_commands(flat, key)
+    return flat if key is None else {key: flat}
+
+
+def _with_commands(flat: list[Any], key: str | None) -> list[Any]:
     updates: list[Any] = []
     sends: list[Send] = []
     for one in flat:
