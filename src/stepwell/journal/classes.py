@@ -225,8 +225,9 @@ def _model_builder(cls: Any) -> Thawer:
 
 
 def _default_maker(field: Any) -> Callable[[], Any]:
-    if field.default_factory in (list, dict):
-        return field.default_factory  # type: ignore[no-any-return]
+    factory: Callable[[], Any] | None = field.default_factory
+    if factory and (factory in (list, dict) or not field.default_factory_takes_validated_data):
+        return factory
     if type(field.default) in (list, dict) and not field.default:
         return type(field.default)
     return functools.partial(field.get_default, call_default_factory=True, validated_data={})

@@ -56,7 +56,7 @@ class Follower:
         if part.items is not None:
             for child in filter(None, _children(part)):
                 self.follow(child)
-            self.watch.add(part, surface(part.live), True)
+            self.watch.add(part, surface(part.live, part.items), True)
         # Instances of classes, such as messages, cost little more to watch one by one.
         elif (opens and not _is_tagged(tree)) or (
             type(tree) is list and tree and _is_tagged(tree[0])
@@ -86,7 +86,7 @@ class Follower:
         part.items, part.is_bare = live.copy(), False
         if part.is_watched:
             self.watch.remove(part)
-            self.watch.add(part, surface(live), True)
+            self.watch.add(part, surface(live, part.items), True)
 
     def place(
         self,
@@ -133,7 +133,7 @@ class Follower:
             self._adopt_list(live, old, depth + 1)
         old.live, old.items, old.edited = live, live.copy(), False
         if old.is_watched:
-            self.watch.renew(old, surface(live))
+            self.watch.renew(old, surface(live, old.items))
         return old
 
     def _adopt_list(self, live: list[Any], part: Part, depth: int) -> None:

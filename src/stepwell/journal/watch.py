@@ -14,13 +14,14 @@ from operator import call
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from stepwell.journal.codec import ATOMS
 from stepwell.journal.identity import addresses
 from stepwell.journal.structure import contents, fingerprint, is_buffer, is_model
 
 Owner = TypeVar("Owner")
-_BATCH = 64
+_BATCH, _LONG = 64, 256
 _PIECE = 2048
 """So many containers are checked within the processor's cache."""
 _PLAIN = (dict, list)
@@ -32,26 +33,24 @@ _flat = chain.from_iterable
 class Seen(Struct, gc=False):
     """Some containers, and what they held."""
 
-    containers: tuple[Any, ...]
-    dicts: list[dict[Any, Any]]
+    containers: Any
+    held: list[Any]
+    dicts: Any = ()
     """Their referents leave out keys that are strings."""
-    keys: list[Any]
-    further: tuple[Callable[[], bool], ...] = ()
-    """The tests of buffers, and of the other pieces of a large value."""
-    addresses: bytes = b""
-    held: Any = None
-    """Kept alive, so that no other object can get one of those addresses."""
+    keys: Any = ()
+    further: Any = ()
+    """The tests of buffers, of long lists, and of the other pieces of a large value."""
 
     def is_intact(self) -> bool:
         return (
-            addresses(get_referents(*self.containers)) == self.addresses
+            addresses(get_referents(*self.containers)) == addresses(self.held)
             and (not self.dicts or [*_flat(self.dicts)] == self.keys)
             and (not self.further or all(map(call, self.further)))
         )
 
     def extend(self, other: Seen) -> None:
         self.containers += other.containers
-        self.addresses += other.addresses
+        self.held += other.held
         if other.dicts:
             self.dicts += other.dicts
             self.keys += other.keys
@@ -59,9 +58,13 @@ class Seen(Struct, gc=False):
             self.further += other.further
 
 
-def surface(container: list[Any] | dict[str, Any]) -> Seen:
+def surface(container: Any, copy: Any) -> Seen:
     """One list or dict, without what is inside its items."""
-    return _seen([container, _END], [container] if type(container) is dict else [], ())
+    if type(container) is dict:
+        return Seen((container, _END), get_referents(container, _END), (container,), [*container])
+    if len(copy) < _LONG:
+        return Seen((container, _END), get_referents(container, _END))
+    return Seen((), [], (), (), [partial(_has_items, container, copy)])
 
 
 def throughout(value: Any) -> Seen:
@@ -100,15 +103,22 @@ def throughout(value: Any) -> Seen:
     if empties:
         containers += *empties, _END
     while len(containers) > _PIECE:
-        further.append(_seen(containers[-_PIECE:], dicts[-_PIECE // 2 :], ()).is_intact)
+        further.append(_seen(containers[-_PIECE:], dicts[-_PIECE // 2 :], []).is_intact)
         del containers[-_PIECE:], dicts[-_PIECE // 2 :]
     return _seen(containers, dicts, further)
 
 
-def _seen(containers: list[Any], dicts: list[Any], further: Iterable[Callable[[], bool]]) -> Seen:
+def _seen(containers: list[Any], dicts: list[Any], further: list[Callable[[], bool]]) -> Seen:
     held = get_referents(*(every := tuple(containers)))
-    keys = [*_flat(dicts)] if dicts else []
-    return Seen(every, dicts, keys, tuple(further), addresses(held), held)
+    return (
+        Seen(every, held, dicts, [*_flat(dicts)], further)
+        if dicts or further
+        else Seen(every, held)
+    )
+
+
+def _has_items(items: list[Any], copy: list[Any]) -> bool:
+    return addresses(items.copy()) == addresses(copy)
 
 
 def _has_print(buffer: Any, was: object) -> bool:
@@ -122,20 +132,13 @@ class _Batch(Generic[Owner]):
         self.seen: dict[Owner, Seen] = {}
         self.whole: Seen | None = None
 
-    def join(self) -> None:
-        if self.whole is None and len(self.seen) > 2:
-            each = self.seen.values()
-            self.whole = Seen(
-                (*_flat([one.containers for one in each]),),
-                [*_flat([one.dicts for one in each])],
-                [*_flat([one.keys for one in each])],
-                (*_flat([one.further for one in each]),),
-                b"".join([one.addresses for one in each]),
-            )
+    def join(self) -> Seen:
+        each = self.seen.values()
+        self.whole = Seen(*map(list, map(_flat, zip(*map(astuple, each), strict=True))))
+        return self.whole
 
     def changed(self) -> Iterable[Owner]:
-        self.join()
-        if self.whole is not None and self.whole.is_intact():
+        if len(self.seen) > 2 and (self.whole or self.join()).is_intact():
             return ()
         return [owner for owner, seen in self.seen.items() if not seen.is_intact()]
 
@@ -155,7 +158,9 @@ class Watch(Generic[Owner]):
         if batch.whole is not None:
             batch.whole.extend(seen)
         if len(batch.seen) == _BATCH or len(seen.containers) > _BATCH or seen.further:
-            batch.join()
+            whole = batch.whole or batch.join()
+            # A tuple is passed as arguments without being copied.
+            whole.containers = tuple(whole.containers)
             self._full.add(batch)
             self._open[is_restless] = _Batch()
 

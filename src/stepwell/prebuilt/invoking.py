@@ -33,10 +33,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic.v1 import ValidationError as ValidationErrorV1
 
 from stepwell.effects import Effect
+from stepwell.journal import lookup
+from stepwell.journal.codec import thaw
 from stepwell.prebuilt.tool_results import is_block, msg_content_output
 
 _SPECIAL_NAMES = frozenset({"args", "kwargs", "config", "run_manager", "callbacks", "root"})
 _METHODS = ("invoke", "run", "_run", "ainvoke", "arun", "_arun")
+_TOOL_MESSAGE = lookup.tag(ToolMessage)
 _methods_of = attrgetter(*_METHODS)
 
 
@@ -242,6 +245,18 @@ class Invoke(Struct, Effect):
             )
             content = list(content) if is_listed else msg_content_output(content)
         name, call_id = self.invoker.tool.name, self.call["id"]
+        if type(content) is type(call_id) is type(name) is str and artifact is None:
+            # There is nothing to validate, and that would take as long as the rest of the call.
+            return thaw(
+                {
+                    "$": _TOOL_MESSAGE,
+                    "content": content,
+                    "artifact": None,
+                    "tool_call_id": call_id,
+                    "name": name,
+                    "status": status,
+                }
+            )
         return ToolMessage(
             content, artifact=artifact, tool_call_id=call_id, name=name, status=status
         )
