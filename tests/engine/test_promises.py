@@ -555,3 +555,36 @@ assert graph.invoke({"x": 1}, "t") == {"x": 1}
 assert not {"langchain_core", "langgraph", "pydantic", "asyncio"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("has_saver", [False, True])
+def test_a_subgraph_without_the_reducer_hands_back_what_it_was_given(has_saver):
+    class Outer(TypedDict):
+        calls: Annotated[int, operator.add]
+        note: str
+
+    class Inner(TypedDict):
+        calls: int
+        note: str
+
+    idle = wired(">i", Inner, i=lambda state: None).compile()
+    for node in (
+        idle,
+        lambda state: idle.invoke(state),
+        lambda state: state,
+        lambda state: {**state, "note": "seen"},
+        lambda state: {"calls": state["calls"]},
+    ):
+        graph = wired(">a", Outer, a=wired(">i", Inner, i=node).compile())
+        app = graph.compile(has_saver and InMemorySaver())
+        assert app.invoke({"calls": 5, "note": ""}, "t")["calls"] == 5
+
+
+def test_a_share_that_a_subgraph_gave_before_a_pause_is_added():
+    class Inner(TypedDict):
+        log: list
+
+    inner = wired(">i i>j", Inner, i=says("same"), j=lambda state: interrupt("ok?") and None)
+    app = wired(">a", a=inner.compile()).compile(InMemorySaver())
+    app.invoke({"log": ["same"]}, "t")
+    assert app.invoke(Command(resume=True), "t")["log"] == ["same", "same"]

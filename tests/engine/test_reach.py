@@ -9,6 +9,7 @@ import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
+from pydantic import BaseModel
 
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.graph import END, MessagesState, add_messages
@@ -219,3 +220,40 @@ def test_a_function_whose_code_is_reloaded_is_read_again():
     a.__code__ = helper.__code__
     app.invoke(given(), "t")
     assert past(app)[-1].values["box"] == [{"id": 0, "seen": True}]
+
+
+class Modelled(BaseModel):
+    box: list[dict[str, Any]]
+    other: list[dict[str, Any]]
+
+    def fill(self):
+        put(self.box)
+
+    @property
+    def same_box(self):
+        return self.box
+
+
+def by_augmenting(state):
+    state.box += []
+    put(state.box)
+
+
+@pytest.mark.parametrize("edges", [">a", ">a >b"])
+@pytest.mark.parametrize("has_saver", [False, True])
+@pytest.mark.parametrize(
+    "way",
+    [
+        lambda state: put(state.box),
+        lambda state: state.fill(),
+        lambda state: put(state.same_box),
+        lambda state: put(state.__dict__["box"]),
+        lambda state: put(getattr(state, KEY)),
+        lambda state: RunnableLambda(Modelled.fill),
+        by_augmenting,
+    ],
+)
+def test_an_edit_to_what_validation_has_copied_is_kept(way, has_saver, edges):
+    graph = wired(edges, Modelled, a=way, b=lambda state: len(state.other) and None)
+    output = graph.compile(has_saver and InMemorySaver()).invoke({"box": [{}], "other": [{}]}, "t")
+    assert output == {"box": [{"seen": True}], "other": [{}]}

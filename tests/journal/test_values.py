@@ -6,11 +6,14 @@ import random
 import subprocess
 import sys
 import threading
+import time
 from typing import Any, TypedDict
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import AddableDict
 from pydantic import create_model
 
 from stepwell.checkpoint.memory import InMemorySaver
@@ -131,14 +134,46 @@ def cycle():
 
 
 class Items(list):
-    pass
+    def __init__(self, items):
+        super().__init__(items)
+        self.source = "disk"
+
+
+def _must_not_run(*args):
+    raise AssertionError
+
+
+@pytest.mark.parametrize("bare", ["文", 7, 0.5, (1, [2]), [1, (2,)], {"a": [1], 2: 3}, {1, 2}])
+def test_a_child_of_a_builtin_comes_back_as_its_class(bare):
+    cls = type("Child", (type(bare),), {})
+    value = cls(bare)
+    cls.__init__ = cls.__str__ = _must_not_run
+    app = holder(InMemorySaver())
+    for found in app.invoke({"value": value}, "t"), from_records(app)[0]:
+        assert (type(found["value"]), found["value"]) == (cls, bare)
+
+
+def test_an_edit_inside_a_child_of_a_builtin_is_stored():
+    app = holder(InMemorySaver(), lambda state: state["value"]["hits"].append(2))
+    app.invoke({"value": AddableDict(hits=[1])}, "t")
+    found = from_records(app)[0]["value"]
+    assert (type(found), found) == (AddableDict, {"hits": [1, 2]})
+
+
+@pytest.mark.parametrize("wrap", [lambda text: text, lambda text: [text], lambda text: {"k": text}])
+def test_the_text_of_a_message_is_stored_as_text(wrap):
+    app = holder(InMemorySaver(), lambda state: {"value": wrap(AIMessage("好").text)})
+    for given_before in wrap("old"), None:
+        app.invoke({"value": given_before}, "t")
+        assert described(from_records(app)[0]["value"]) == described(wrap("好"))
 
 
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
         (lambda: {"deep": [threading.Lock()]}, "_thread.lock"),
-        (lambda: Items([1]), "Items"),
+        (lambda: Items([1]), "Items.*'source'"),
+        (time.gmtime, "struct_time"),
         (lambda: collections.defaultdict(lambda: 1), "defaultdict"),
         (lambda: np.array([{}]), "ndarray"),
         (cycle, "cycle"),

@@ -86,7 +86,7 @@ class Session:
         while self._lock.locked():
             time.sleep(0)
         with self._lock:
-            if not self.is_open or self.error is not None:
+            if (not self.is_open and not self._outlives(ns)) or self.error is not None:
                 raise self.error or ConcurrencyError(f"The run on {self.thread_id!r} has ended.")
             seq = self.seq + 1
             if type(record) is Checkpoint:
@@ -105,12 +105,21 @@ class Session:
                 self.sealed = seq
             return row
 
+    def _outlives(self, ns: str) -> bool:
+        """A subgraph that a node left running goes on, unstored: no task could resume it.
+
+        One with `checkpointer=True`, whose namespace has no task's id, would lose its memory.
+        """
+        return ":" in ns
+
     def _numbered(self, ns: str, notes: Sequence[Record], first: int) -> list[Row]:
         row = self.desk.codec.row
         return [row(self.thread_id, ns, seq, note) for seq, note in enumerate(notes, first)]
 
     def flush(self, wait: bool = True) -> Sequence[Effect]:
         """Store what is queued. Without `wait` that is only begun, unless too much is behind."""
+        if not self.is_open and self.error is None:
+            return ()
         if wait or _is_backlog(self._rows) or self.error is not None:
             return (_Flush(self),)
         self.desk.commits.start(Turn(self.desk.commits, self))

@@ -11,7 +11,7 @@ from msgspec import Struct
 from stepwell.engine.plan import ROOT, Plan, Shape
 from stepwell.engine.task import NOTHING
 from stepwell.journal.codec import ATOMS, bulk
-from stepwell.journal.structure import attributes, clone, same
+from stepwell.journal.structure import attributes, clone, derived, same
 from stepwell.journal.tracker import Tracker
 
 
@@ -69,6 +69,8 @@ class Draft(Struct, eq=False):
     """The view is a `Send`'s own input, so edits to it are not the state's."""
     is_intact: Mapping[str, Callable[[], bool]] = NOTHING
     """Tells that a copy has not been edited, far sooner than comparing does."""
+    remade: frozenset[str] = frozenset()
+    """The fields of which the state's class has made values of its own."""
 
     def select(
         self, plan: Plan, remaining: int, private: Collection[str] | None, tracker: Tracker | None
@@ -110,7 +112,7 @@ class Draft(Struct, eq=False):
         self.view = self.shape.build(raw)
         for name in self.shape.hidden & attributes(self.view).keys():
             object.__delattr__(self.view, name)
-        held, copies = attributes(self.view), {}
+        held, remade = attributes(self.view), []
         for name in self.shape.names:
             value = held.get(name)
             if type(value) in ATOMS or value is raw.get(name):
@@ -118,9 +120,15 @@ class Draft(Struct, eq=False):
             if _is_bare_copy(value, raw.get(name)):
                 held[name] = raw[name]
             else:
-                copies[name] = clone(value)
-        self.given = held.copy()
-        self.originals = {**self.originals, **copies}
+                remade.append(name)
+        self.given, self.remade = held.copy(), frozenset(remade)
+        self.originals = without(self.originals, self.remade)
+
+    def keep_remade(self, names: Collection[str]) -> None:
+        """Call this before code that may edit these fields gets the view."""
+        with bulk():
+            copies = {name: clone(self.given[name]) for name in self.remade if name in names}
+        self.originals = {**copies, **self.originals}
 
     def assigned(self) -> Mapping[str, Any]:
         """The keys or attributes of the view that were bound to something else."""
@@ -139,7 +147,8 @@ class Draft(Struct, eq=False):
                 return NOTHING
         except KeyError:
             pass
-        return _rebound(given, view)
+        cls: type = type(self.view)
+        return without(_rebound(given, view), derived(cls)) or NOTHING
 
     def edited(self) -> dict[str, Any]:
         """The copies that were edited inside."""
@@ -151,7 +160,7 @@ class Draft(Struct, eq=False):
         }
 
 
-def without(values: dict[str, Any], names: frozenset[str]) -> dict[str, Any]:
+def without(values: Mapping[str, Any], names: frozenset[str]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in names}
 
 

@@ -61,11 +61,15 @@ class Events:
         """`make` is given the keys that a sink shows, and returns that sink's own copy."""
         for sink in self.sinks:
             if mode in sink.modes:
-                self.staged.append((sink, self.chunk(sink, mode, make(self._keys(sink)))))
+                self.staged.append((sink, self.chunk(sink, mode, make(self._keys))))
 
-    def _keys(self, sink: Sink) -> Any:
-        plan = self.run.plan
-        return (sink in self.own and sink.keys) or plan.only_field or plan.fields
+    @property
+    def _keys(self) -> Any:
+        """Whoever listens in is shown the fields that the run's own caller asked for."""
+        run, reader = self.run, self._reader
+        if reader is None:
+            return run.single_key or run.output_keys
+        return reader.keys or run.plan.only_field or run.plan.fields
 
     def deliver(self, count: int | None = None) -> None:
         log = self.run.log
@@ -188,7 +192,7 @@ class Events:
     def _values_if_written(self, tasks: Sequence[Task], make: Callable[[Any], Any]) -> None:
         for sink in self.sinks:
             if "values" in sink.modes:
-                keys = self._keys(sink)
+                keys = self._keys
                 names = [keys] if isinstance(keys, str) else keys
                 is_written = any(t.outcome and writes_any(t.outcome, names) for t in tasks)
                 if is_written or self._is_edited(names):

@@ -22,6 +22,8 @@ from stepwell.journal.records import GIVEN, LEDGER
 from stepwell.journal.structure import clone, extends, same
 from stepwell.types import Command, Overwrite
 
+_RENEWED = "renewed"
+
 
 def attach(run: Run, scope: Scope, given: Any) -> None:
     """Make `run` a subgraph of the task that `scope` belongs to."""
@@ -153,8 +155,17 @@ class Contribution(Control):
             run.book(GIVEN, marks | {name: self._mark(name) for name in edited})
             begin.steer(run, Command(update=edited))
 
+    def node_returned(self, scope: Scope, outcome: Outcome) -> None:
+        """Without a reducer of its own, it may be given a value anew that equals the old one."""
+        for name, value in outcome.writes:
+            is_plain = name in self._shared and name not in self.run.plan.reducers
+            if is_plain and not _is_handed_back(scope, outcome, name, value):
+                scope.mark(_RENEWED, name)
+
     def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
         outcomes = [t.outcome for t in tasks if t.outcome and t.name != run.plan.entry]
+        for name in [name for outcome in outcomes for name in outcome.marks.get(_RENEWED, ())]:
+            run.state.books[LEDGER] = {**run.state.books.get(LEDGER, {}), name: []}
         self._enter(run.state, [write for outcome in outcomes for write in outcome.writes])
 
     def _enter(self, state: State, writes: list[Write]) -> None:
@@ -215,7 +226,7 @@ class Contribution(Control):
         elif has_moved and mark and mark[0] is not None and type(final) is list:
             return [(name, final[mark[0] :])]
         elif same(final, held):
-            return []
+            return [(name, final)] if name in self.run.state.books.get(LEDGER, ()) else []
         elif extends(final, held) and adds_on(field, held, final[len(held) :]):
             return [(name, final[len(held) :])]
         if not self._is_mirrored(name):
@@ -240,9 +251,23 @@ class Contribution(Control):
     def _explains(self, writes: list[Write], name: str, final: Any) -> bool:
         if any(unwrap(value)[0] for _, value in writes):
             return False
-        values = {name: clone(self._parents[name])}
+        values = {name: clone(self._parents[name]) if writes else self._parents[name]}
         apply(self.run.plan, values, [Outcome.of(writes)], keep=True)
         return same(values[name], final)
+
+
+def _is_handed_back(scope: Scope, outcome: Outcome, name: str, value: Any) -> bool:
+    node, draft = scope.node, scope.draft
+    if node.action.is_graph or scope.contributions or scope.subgraphs:
+        return True
+    if draft is None or name not in node.action.reaches(node.shape):
+        return False
+    is_whole = draft.given.keys() <= {written for written, _ in outcome.writes}
+    return (
+        is_whole
+        or node.action.reads(name)
+        or (type(value) not in ATOMS and value is draft.given.get(name))
+    )
 
 
 def _field_of(run: Run, given: Any, name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from stepwell.constants import END, INTERRUPT, START
 from stepwell.engine.draft import Draft
-from stepwell.engine.plan import ROOT, Field, Plan
+from stepwell.engine.plan import ROOT, Action, Field, Plan
 from stepwell.engine.state import unwrap
 from stepwell.engine.task import Destination, Outcome, Write
 from stepwell.errors import InvalidRouteError, InvalidUpdateError
@@ -53,12 +53,13 @@ def read(plan: Plan, returned: Any, source: str, filters: bool = False) -> Outco
 
 def read_input(plan: Plan, given: Any, filters: bool) -> Outcome:
     outcome = read(plan, given, INPUT, filters)
-    if not isinstance(given, Command) and plan.input is not plan.state:
+    is_narrower = not isinstance(given, Command) and plan.input is not plan.state
+    if is_narrower:
         outcome.writes[:] = [write for write in outcome.writes if write[0] in plan.input.names]
-        if plan.input.check is not None:
-            plan.input.check(dict(outcome.writes))
     if plan.coerces:
         coerce(plan, outcome)
+    if is_narrower and plan.input.check is not None:
+        plan.input.check(dict(outcome.writes))
     return outcome
 
 
@@ -196,7 +197,7 @@ def _shown_as(writes: list[Write], name: str, written: Any, shown: Any) -> list[
 
 
 def count_once(
-    plan: Plan, outcome: Outcome, draft: Draft, returned: Any, owns_values: bool
+    plan: Plan, action: Action, outcome: Outcome, draft: Draft, returned: Any, owns_values: bool
 ) -> None:
     """Do not hand a reducer what it already holds: a node often returns the list it was given."""
     is_whole = returned is draft.view or (
@@ -207,7 +208,7 @@ def count_once(
         given = draft.given.get(name, outcome)
         is_echo = value is given and (is_whole or type(value) in (list, dict, set))
         if name not in plan.reducers or not (
-            is_echo or (is_whole and _grew(plan.fields[name], value, given))
+            is_echo or (is_whole and _grew(action, plan.fields[name], value, given))
         ):
             writes.append((name, value))
             continue
@@ -227,18 +228,29 @@ def count_once(
             value = old
         elif is_echo:
             continue
+        elif size is None and (added := _added(value, given)) is not None:
+            writes.append((name, added))
+            continue
         if not draft.is_sent:
             outcome.edits = {**outcome.edits, name: value}
     outcome.writes = writes
 
 
-def _grew(field: Field, value: Any, given: Any) -> bool:
-    """As by `state[key] += more`, which makes a new number or string."""
-    if field.reducer is not operator.add:
-        return extends(value, given)
+def _grew(action: Action, field: Field, value: Any, given: Any) -> bool:
+    """As by `state[key] += more`. A node that never read the field has given its own share."""
+    if extends(value, given):
+        return len(value) > len(given) or action.reads(field.name)
+    if field.reducer is not operator.add or not action.reads(field.name):
+        return False
     if type(given) is str:
         return type(value) is str and value.startswith(given)
-    return extends(value, given) or (type(value) in (int, float) and type(given) in (int, float))
+    return type(value) in (int, float) and type(given) in (int, float)
+
+
+def _added(value: Any, given: Any) -> Any:
+    """What turns a number or a text into `value`, or None if rounding leaves no such thing."""
+    added = value[len(given) :] if type(given) is str else value - given
+    return added if same(given + added, value) else None
 
 
 def adds_on(field: Field, old: list[Any], new: list[Any]) -> bool:

@@ -94,8 +94,24 @@ class Action(Struct):
     def reaches(self, shape: Shape) -> Collection[str]:
         """The fields that it can get hold of when it is given this shape."""
         is_one = self.machine is None and (self.sync is None or self.coroutine is None)
-        keys = reach(self.sync or self.coroutine) if is_one and shape.is_dict else None
-        return shape.names if keys is None else keys
+        if (
+            is_one
+            and not shape.is_root
+            and (found := reach(self.sync or self.coroutine)).is_all_shown
+        ):
+            if shape.build is None and not found.attributes:
+                return found.keys
+            if shape.build and not found.keys and found.attributes.issubset(shape.names):
+                return found.attributes
+        return shape.names
+
+    def reads(self, name: str) -> bool:
+        """Say whether its own code is seen to look this field up."""
+        function = self.sync or self.coroutine
+        while (inner := getattr(function, "__wrapped__", None)) is not None:
+            function = inner
+        found = reach(function)
+        return name in found.keys or name in found.attributes
 
     def invoke(self, state: Any, config: Any = None) -> Any:
         if self.sync is None:

@@ -1,38 +1,47 @@
 """Which fields of the state a function can get hold of, as far as its own code shows.
 
-Most nodes only look keys up: `state["a"]`, `state.get("b", [])`, `"c" in state`. They cannot edit
-any other field, so none other needs to be watched or copied for them. Whatever else a function
-does with its argument, and any instruction that is not known here, counts as reaching everything.
+Most nodes only look fields up: `state["a"]`, `state.get("b", [])`, `"c" in state`, `state.d`. They
+cannot edit any other field, so none other needs to be watched or copied for them. Whatever else a
+function does with its argument, and any instruction that is not known here, may reach everything.
 """
 
 from __future__ import annotations
 
 import functools
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 _FILLERS = frozenset({"EXTENDED_ARG", "NOP", "PRECALL"})
 _PRYING = frozenset({"locals", "vars", "eval", "exec", "breakpoint", "f_locals"})
+_LOADS = ("LOAD_FAST", "LOAD_FAST_BORROW")
 _LITERALS = frozenset({"LOAD_CONST", "LOAD_SMALL_INT"})
 _EMPTIES = (("BUILD_LIST", 0), ("BUILD_MAP", 0))
-_END = [("", None)] * 4
+_END: list[tuple[str, Any]] = [("", None)] * 4
 
 
-def reach(function: Any) -> frozenset[str] | None:
-    """The keys that it looks up in its first argument, or None if it may do more with that."""
+class Reach(NamedTuple):
+    keys: frozenset[str] = frozenset()
+    attributes: frozenset[str] = frozenset()
+    is_all_shown: bool = False
+    """It does nothing with the state but look those up."""
+
+
+def reach(function: Any) -> Reach:
+    """What it looks up in its first argument."""
     is_bound = type(function) is MethodType
     inner = function.__func__ if is_bound else function
-    return _keys(inner.__code__, is_bound) if type(inner) is FunctionType else None
+    return _read(inner.__code__, is_bound) if type(inner) is FunctionType else Reach()
 
 
 @functools.lru_cache(maxsize=1024)
-def _keys(code: CodeType, position: int) -> frozenset[str] | None:
+def _read(code: CodeType, position: int) -> Reach:
     import dis
 
-    if code.co_argcount <= position or not _PRYING.isdisjoint(code.co_names):
-        return None
-    name, keys = code.co_varnames[position], set()
-    steps = [
+    if code.co_argcount <= position:
+        return Reach()
+    name, keys, attributes = code.co_varnames[position], set[str](), set[str]()
+    is_all_shown = _PRYING.isdisjoint(code.co_names) and name not in code.co_cellvars
+    steps: list[tuple[str, Any]] = [
         (one.opname, one.argrepr if one.opname == "BINARY_OP" else one.argval)
         for one in dis.get_instructions(code)
         if one.opname not in _FILLERS
@@ -42,11 +51,20 @@ def _keys(code: CodeType, position: int) -> frozenset[str] | None:
         names = subject if type(subject) is tuple else (subject,)
         if verb in _LITERALS or name not in names:
             continue
-        if not verb.endswith(("LOAD_FAST", "LOAD_FAST_BORROW")) or name in names[:-1]:
-            return None
-        if steps[index + 1][0] != "CONTAINS_OP":
-            keys.add(_key(*steps[index + 1 : index + 5]))
-    return None if None in keys or name in code.co_cellvars else frozenset(filter(None, keys))
+        after = steps[index + 1 : index + 5]
+        if not verb.endswith(_LOADS) or name in names[:-1]:
+            is_all_shown = False
+        elif (key := _key(*after)) is not None:
+            keys.add(key)
+        elif after[0][0] in ("LOAD_ATTR", "LOAD_METHOD"):
+            attributes.add(after[0][1])
+        elif after[0] == ("COPY", 1) and after[1][0] == "LOAD_ATTR":
+            # This is `state.a += 1`, and an assignment may run the class's validators.
+            attributes.add(after[1][1])
+            is_all_shown = False
+        elif after[0][0] != "CONTAINS_OP":
+            is_all_shown = False
+    return Reach(frozenset(keys), frozenset(attributes), is_all_shown)
 
 
 def _key(*steps: tuple[str, Any]) -> str | None:
@@ -57,7 +75,6 @@ def _key(*steps: tuple[str, Any]) -> str | None:
         has_default = default[0] in _LITERALS or default in _EMPTIES
         is_lookup = default == ("CALL", 1) or (has_default and steps[3] == ("CALL", 2))
     else:
-        is_lookup = after[0] == "BINARY_SUBSCR" or after == ("BINARY_OP", "[]")
-    return (
-        key[1] if is_lookup and key[0] == "LOAD_CONST" and type(key[1]) is str and key[1] else None
-    )
+        is_augmented = after == steps[2] == ("COPY", 2)
+        is_lookup = is_augmented or after[0] == "BINARY_SUBSCR" or after == ("BINARY_OP", "[]")
+    return key[1] if is_lookup and key[0] == "LOAD_CONST" and type(key[1]) is str else None

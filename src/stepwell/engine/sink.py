@@ -104,8 +104,9 @@ class Sink:
                 self._wake()
             yield chunk
 
-    def _close(self, run: Run) -> None:
-        run.is_cancelled = self.is_closed = True
+    def _close(self, run: Run, machine: Machine[Any]) -> None:
+        run.is_cancelled |= _is_unfinished(machine)
+        self.is_closed = True
         self._wake()
 
     def read(self, run: Run, machine: Machine[Any]) -> Iterator[Any]:
@@ -125,8 +126,8 @@ class Sink:
                     raise
                 yield from self._take()
         finally:
+            self._close(run, machine)
             if _is_unfinished(machine):
-                self._close(run)
                 if job is not None:
                     job.exception()
                 with suppress(Cancelled):
@@ -156,8 +157,8 @@ class Sink:
                 for chunk in self._take():
                     yield chunk
         finally:
+            self._close(run, machine)
             if _is_unfinished(machine):
-                self._close(run)
                 await finish(asyncio.ensure_future(_unwind(machine, job)))
             elif job is not None and job.done() and not job.cancelled():
                 job.exception()

@@ -183,6 +183,9 @@ def _argument(scope: Scope) -> Any:
     draft = scope.draft = new_draft(
         run.plan, node.shape, state.values, run.stop - run.step, private, state.tracker
     )
+    if draft.remade:
+        is_traced = run.watchers is not None and run.watchers.is_traced
+        draft.keep_remade(node.shape.names if is_traced else node.action.reaches(node.shape))
     return draft.view
 
 
@@ -228,6 +231,8 @@ def _handed_on(scope: Scope, inner: Action, argument: Any) -> Call:
         draft.take_copies(run.plan, draft.shape.names, run.state.tracker)
     else:
         run.state.expose(run.plan.keys)
+    if draft is not None and draft.remade:
+        draft.keep_remade(draft.remade)
     return Call(scope, inner, argument)
 
 
@@ -248,7 +253,7 @@ def _read(scope: Scope, returned: Any) -> None:
             contribution.replace_in(outcome, returned)
         if draft is not None:
             owns_values = scope.is_alone or draft.is_sent or bool(draft.originals)
-            outcomes.count_once(plan, outcome, draft, returned, owns_values)
+            outcomes.count_once(plan, node.action, outcome, draft, returned, owns_values)
         if plan.coerces:
             outcomes.coerce(plan, outcome)
     if draft is not None and (
@@ -315,9 +320,10 @@ def _chosen(scope: Scope, router: Router, chosen: Any) -> list[Destination]:
     choices = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
     for index, choice in enumerate(choices if path_map is not None else ()):
         if path_map is not None and type(choice).__name__ != "Send":
-            if choice not in path_map:
+            try:
+                choices[index] = path_map[choice]
+            except KeyError:
                 raise InvalidRouteError(
                     f"{who} returned {choice!r}, which is not among its paths: {list(path_map)}."
-                )
-            choices[index] = path_map[choice]
+                ) from None
     return outcomes.destinations(plan, choices, who)

@@ -85,6 +85,8 @@ def _task(
     action = actions.to_action(function, name or actions.name_of(function))
     inner = action.sync or action.coroutine
     assert inner is not None
+    if action.source is function and not actions.is_runnable(function):
+        action.wants = tuple(actions.wants(function, skipped=0))
     signature = inspect.signature(function) if action.wants else None
 
     def spread(call: tuple[tuple[Any, ...], dict[str, Any]], **injected: Any) -> Any:

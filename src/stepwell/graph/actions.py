@@ -22,7 +22,11 @@ INJECTED: dict[str, Callable[[Scope], Any]] = {
     "store": lambda scope: scope.run.settings.store,
     "previous": lambda scope: scope.run.previous(),
 }
-_TYPES = {"config": "RunnableConfig", "store": "Store"}
+_TYPES = {
+    "config": ("RunnableConfig",),
+    "store": ("BaseStore", "stepwell.store"),
+    "writer": ("StreamWriter", "Callable"),
+}
 _WANTS_CONFIG = (("config", Scope.lend_config),)
 
 
@@ -87,7 +91,7 @@ def _of_callable(function: Any, name: str) -> Action:
         inner = inner.func
     if not inspect.isroutine(inner) and not isinstance(inner, type):
         inner = inner.__call__
-    action = Action(name, function, wants=tuple(_wants(function)), source=function)
+    action = Action(name, function, wants=tuple(wants(function)), source=function)
     action.only_reads = getattr(function, "only_reads", False)
     if inspect.iscoroutinefunction(inner):
         action.sync, action.coroutine = None, function
@@ -106,11 +110,11 @@ async def _alast(function: Any, *args: Any, **kwargs: Any) -> Any:
     return _last(iter([update async for update in function(*args, **kwargs)]))
 
 
-def _wants(function: Any) -> Iterator[tuple[str, Callable[[Scope], Any]]]:
+def wants(function: Any, skipped: int = 1) -> Iterator[tuple[str, Callable[[Scope], Any]]]:
     import inspect
 
     try:
-        parameters = list(inspect.signature(function).parameters.values())[1:]
+        parameters = list(inspect.signature(function).parameters.values())[skipped:]
     except (TypeError, ValueError):
         return
     bound = getattr(function, "keywords", {})
@@ -127,8 +131,12 @@ def _wants(function: Any) -> Iterator[tuple[str, Callable[[Scope], Any]]]:
             yield name, functools.partial(_previous_or, parameter.default)
         elif name in INJECTED and name not in bound:
             # A parameter of another type that has a default is the program's own.
-            is_ours = parameter.annotation is parameter.empty or _TYPES.get(name, "") in annotation
-            if is_ours or parameter.default is parameter.empty:
+            is_ours = any(kind in annotation for kind in _TYPES.get(name, [""]))
+            if (
+                is_ours
+                or parameter.annotation is parameter.empty
+                or parameter.default is parameter.empty
+            ):
                 yield name, INJECTED[name]
 
 
@@ -142,6 +150,7 @@ def hints_of(thing: Any) -> tuple[Any, Any]:
     function: Any = thing
     if not isinstance(thing, types.FunctionType | types.MethodType):
         is_plain = callable(thing) and not hasattr(thing, "invoke")
+        is_plain &= not isinstance(thing, functools.partial)
         function = getattr(thing, "func", thing.__call__) if is_plain else None
     if not (annotations := getattr(function, "__annotations__", None)):
         return None, None

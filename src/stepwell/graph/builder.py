@@ -200,7 +200,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         if declared is not None:
             self.add_schema(declared)
         listed = actions.literals(returns) if path_map is None else path_map
-        ends = dict(listed) if isinstance(listed, dict) else {end: end for end in listed}
+        ends = listed.copy() if isinstance(listed, dict) else {end: end for end in listed}
         self.branches[source][name] = BranchSpec(
             actions.to_action(path, name), ends or None, declared
         )

@@ -152,7 +152,7 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     ) -> Any:
         """Run until the graph ends or pauses. `None` goes on from where the thread stopped."""
         if options and options.get("stream_mode", "values") not in ("values", None):
-            return list(self.stream(input, config, **options))
+            return list(self.stream(input, config, **self._of_output(options)))
         run = launch.prepare(self, input, config, options)
         return _result(run, effects.drive(execute(run, input)), options)
 
@@ -165,10 +165,15 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         import asyncio
 
         if options and options.get("stream_mode", "values") not in ("values", None):
-            return [chunk async for chunk in self.astream(input, config, **options)]
+            return [
+                chunk async for chunk in self.astream(input, config, **self._of_output(options))
+            ]
         run = launch.prepare(self, input, config, options)
         run.loop = asyncio.get_running_loop()
         return _result(run, await effects.adrive(execute(run, input)), options)
+
+    def _of_output(self, options: RunOptions) -> RunOptions:
+        return {**options, "output_keys": options.get("output_keys") or self.output_channels}
 
     def stream(
         self,
@@ -186,11 +191,16 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         config: Config | None = None,
         **options: Unpack[RunOptions],
     ) -> AsyncIterator[Any]:
+        return self._astream([], input, config, options)
+
+    def _astream(
+        self, runs: list[weakref.ref[Run]], input: Any, config: Config | None, options: RunOptions
+    ) -> AsyncIterator[Any]:
         sink, run = self._streamed(input, config, options)
         chunks = sink.aread(run, execute(run, input))
         if run.settings.saver is not None and run.parent is None:
-            # After a `break`, asyncio closes the iterator a little later. The next run must wait.
-            weakref.finalize(chunks, _mark_closing, weakref.ref(run)).atexit = False
+            runs.append(weakref.ref(run))
+            streaming.closing_with(chunks, runs)
         return chunks
 
     def _streamed(self, input: Any, config: Config | None, options: RunOptions) -> tuple[Sink, Run]:
@@ -388,9 +398,3 @@ def _result(run: Run, output: Any, options: Mapping[str, Any]) -> Any:
         is_state = isinstance(output, dict) and run.plan.split is None
         return {**(output if is_state else {}), INTERRUPT: list(run.interrupts)}
     return output
-
-
-def _mark_closing(reference: weakref.ref[Run]) -> None:
-    run = reference()
-    if run is not None and run.log is not None:
-        run.log.session.is_closing = True

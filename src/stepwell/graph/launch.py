@@ -62,11 +62,10 @@ def prepare(
     ambient: Any = scope.config if scope is not None else ambient_config()
     if scope is None and (ambient or passed):
         scope = _calling_scope(graph, passed)
-    if scope is None and ambient:
-        inherited = {
-            k: v for k, v in ambient.get("configurable", {}).items() if k not in _ADDRESS_KEYS
-        }
-        ambient = {**ambient, "configurable": inherited} if CURRENT.get() else ambient
+    if scope is None and ambient and CURRENT.get():
+        ambient = _unaddressed(ambient)
+    if scope is None and passed and _is_of_other_thread(passed.get("configurable") or {}):
+        passed = _unaddressed(passed)
     if ambient or passed or graph.config:
         settings.config = merge_configs(ambient, graph.config, passed)
     _inherit(settings, graph, scope)
@@ -164,6 +163,19 @@ def _calling_scope(graph: AnyGraph, passed: Mapping[str, Any]) -> Scope | None:
         ):
             return None
     return scope
+
+
+def _is_of_other_thread(given: Mapping[str, Any]) -> bool:
+    """Say whether it is a copy of a node's config, with another thread's id put in."""
+    scope = BY_NAMESPACE.get(given["checkpoint_ns"]) if "checkpoint_ns" in given else None
+    return scope is not None and given.get("thread_id") != scope.config["configurable"].get(
+        "thread_id"
+    )
+
+
+def _unaddressed(config: Mapping[str, Any]) -> dict[str, Any]:
+    given = config.get("configurable", {})
+    return {**config, "configurable": {k: v for k, v in given.items() if k not in _ADDRESS_KEYS}}
 
 
 def _inherit(settings: Settings, graph: AnyGraph, scope: Scope | None) -> None:

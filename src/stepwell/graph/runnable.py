@@ -12,6 +12,7 @@ from stepwell.controls.secrets import Mask, secrets_of
 from stepwell.engine.adapters import adapter
 from stepwell.graph import described
 from stepwell.graph.compiled import CompiledStateGraph
+from stepwell.graph.streaming import closing_with
 from stepwell.graph.threads import as_edited
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ Runnable.register(CompiledStateGraph)
 class GraphRunnable(Runnable[Any, Any]):
     def __init__(self, graph: AnyGraph) -> None:
         self.graph, self.name = graph, graph.name
+        self._runs: list[Any] | None = None
+        """Those behind one call of `astream_events`."""
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         return self.graph.invoke(input, config, **options)
@@ -43,11 +46,17 @@ class GraphRunnable(Runnable[Any, Any]):
     def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
-        return self.graph.astream(input, config, **options)
+        if self._runs is None:
+            return self.graph.astream(input, config, **options)
+        return self.graph._astream(self._runs, input, config, options)  # type: ignore[arg-type]
 
     def astream_events(self, input: Any, *args: Any, **options: Any) -> Any:
-        events = super().astream_events(input, *args, **options)
-        return self._masked(events, input) if secrets_of(self.graph.plan) else events
+        own = GraphRunnable(self.graph)
+        own._runs = []
+        events = Runnable.astream_events(own, input, *args, **options)
+        shown = self._masked(events, input) if secrets_of(self.graph.plan) else events
+        closing_with(shown, own._runs)
+        return shown
 
     async def _masked(self, events: Any, given: Any) -> AsyncIterator[Any]:
         """LangChain puts the input into the first event itself, past the engine's mask."""

@@ -63,6 +63,9 @@ def read_schema(schema: Any) -> tuple[Shape, list[Field]]:
 
 def _hints(cls: Any) -> dict[str, Any]:
     if is_model(cls):
+        # Until then a field that names a class defined after the model has no type, or reducer.
+        if not cls.model_rebuild(raise_errors=False) and not cls.__pydantic_fields_complete__:
+            raise _unreadable(cls, "one names a class that is not defined")
         return {
             name: Annotated[field.annotation, *field.metadata]
             if field.metadata
@@ -72,13 +75,17 @@ def _hints(cls: Any) -> dict[str, Any]:
     try:
         hints = typing.get_type_hints(cls, include_extras=True)
     except NameError as error:
-        raise NameError(
-            f"Cannot read the fields of {cls.__qualname__}: {error}. Their annotations must name "
-            "only what the class's module can see."
-        ) from error
+        raise _unreadable(cls, error) from error
     if is_record(cls):
         return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
     return {n: hint for n, hint in hints.items() if typing.get_origin(hint) is not typing.ClassVar}
+
+
+def _unreadable(cls: type, cause: object) -> NameError:
+    return NameError(
+        f"Cannot read the fields of {cls.__qualname__}: {cause}. Their annotations must name "
+        "only what the class's module can see."
+    )
 
 
 def unwrapped(hint: Any) -> tuple[Any, list[Any]]:

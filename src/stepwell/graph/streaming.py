@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
@@ -12,6 +13,7 @@ from stepwell.engine.sink import Printer, Sink
 from stepwell.types import StreamMode
 
 if TYPE_CHECKING:
+    from stepwell.engine.run import Run
     from stepwell.graph.compiled import AnyGraph
 
 _MODES = frozenset(get_args(StreamMode))
@@ -47,6 +49,17 @@ def open_sink(graph: AnyGraph, options: Mapping[str, Any]) -> Sink:
         )
     is_live = subgraphs or not modes.isdisjoint(_LIVE_MODES) or graph.plan.split is not None
     return Sink(modes, shape, options.get("output_keys"), subgraphs, is_live)
+
+
+def closing_with(iterator: object, runs: list[weakref.ref[Run]]) -> None:
+    """After a `break`, asyncio closes an iterator a little later. The next run must wait for it."""
+    weakref.finalize(iterator, _mark_closing, runs).atexit = False
+
+
+def _mark_closing(runs: list[weakref.ref[Run]]) -> None:
+    for reference in runs:
+        if (run := reference()) is not None and run.log is not None:
+            run.log.session.is_closing = True
 
 
 def _part(shape: Shape, mode: str, ns: tuple[str, ...], data: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from stepwell.controls.edits import edited
 from stepwell.controls.upgrades import Upgrade
 from stepwell.effects import Machine
 from stepwell.engine.edit import edit
+from stepwell.engine.scope import BY_NAMESPACE
 from stepwell.engine.settings import merge_configs
 from stepwell.engine.snapshot import snapshot
 from stepwell.engine.task import NOTHING, Task
@@ -56,7 +57,7 @@ def _locate(graph: AnyGraph, config: Config) -> tuple[AnyGraph, Address]:
     for name in names:
         renames = (c.renamed for c in graph.plan.controls if isinstance(c, Upgrade))
         inner = subgraph_of(graph, next(renames, NOTHING).get(name, name))
-        if inner is None and not name.replace(".", "").isdigit():
+        if inner is None and not name.replace(".", "").isdigit() and at.ns not in BY_NAMESPACE:
             raise ValueError(f"Subgraph {'|'.join(names)} not found")
         graph = inner or graph
     return graph, at._replace(ns="|".join(names)) if graph.checkpointer is True else at

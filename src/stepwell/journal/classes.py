@@ -1,4 +1,4 @@
-"""The stored forms of a program's own classes: enums, named tuples, dataclasses and models.
+"""The stored forms of a program's own classes: enums, dataclasses, models, and builtins' children.
 
 An instance is stored as its attributes under the tag "module:QualifiedName", and is rebuilt
 without running its `__init__` or validators, so that it comes back as it was and not as it would
@@ -10,8 +10,10 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from types import BuiltinFunctionType
+from typing import Any, Generic
 
 from stepwell.journal import lookup
 from stepwell.journal.codec import (
@@ -19,6 +21,7 @@ from stepwell.journal.codec import (
     THAWERS,
     Freezer,
     MissingClass,
+    Refused,
     Thawer,
     Tree,
     freeze,
@@ -29,9 +32,24 @@ from stepwell.journal.structure import attributes, derived, is_model, model_slot
 _Forms = tuple[Callable[[Any, int, dict[str, Any]], None], Thawer]
 _new, _NO_DEFAULT = object.__new__, object()
 _NOT_FIELDS = frozenset({"$", "$set", "$unset", "$extra", "$private", "$args"})
+_MESSAGE_TEXT = f"{lookup.MESSAGES}base:TextAccessor"
+"""LangChain's stand-in for the `str` that `message.text` and `StrOutputParser` give."""
+_BARE: dict[type, Callable[[Any], Any]] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    tuple: lambda items: (*tuple.__iter__(items),),
+    list: list.copy,
+    dict: lambda mapping: dict(dict.items(mapping)),
+    set: set.copy,
+}
+"""The builtin value that an instance of a subclass holds, whatever that overrides."""
+_IMMUTABLE = 1 << 8
 
 
 def freezer(cls: type) -> Freezer | None:
+    if lookup.tag(cls) == _MESSAGE_TEXT:
+        return lambda text, depth: freeze(_BARE[str](text))
     forms = _forms(cls)
     if forms is None:
         return None
@@ -69,9 +87,40 @@ def _forms(cls: type) -> _Forms | None:
         return _named_tuple(cls)
     if is_model(cls):
         return _model(cls)
-    # A builtin base, such as dict, holds data that the attributes do not show.
-    builtin_bases = [base for base in cls.__mro__[:-1] if base.__module__ == "builtins"]
-    return _dataclass(cls) if dataclasses.is_dataclass(cls) and not builtin_bases else None
+    # A compiled base, such as dict, holds data that the attributes do not show.
+    compiled = [base for base in cls.__mro__[:-1] if _is_compiled(base)]
+    if not compiled:
+        return _dataclass(cls) if dataclasses.is_dataclass(cls) else None
+    is_data = not any(
+        vars(base).get("__slots__") or "__del__" in vars(base) for base in cls.__mro__
+    )
+    is_ours = cls not in (*compiled, Counter) and compiled[0] in _BARE
+    return _child(cls, compiled[0]) if is_data and is_ours else None
+
+
+def _is_compiled(cls: object) -> bool:
+    is_made_so = type(vars(cls).get("__new__")) is BuiltinFunctionType
+    return cls is not Generic and (is_made_so or bool(cls.__flags__ & _IMMUTABLE))  # type: ignore[attr-defined]
+
+
+def _child(cls: type, base: Any) -> _Forms:
+    def fill(value: Any, depth: int, tree: dict[str, Any]) -> None:
+        if names := sorted(getattr(value, "__dict__", {}).keys() - derived(cls), key=str):
+            raise Refused(
+                f"a {cls.__qualname__} is a {base.__name__} with attributes of its own, such as "
+                f"{names[0]!r}, and would not come back as it is. Use a dataclass or a model."
+            )
+        tree["v"] = freeze(_BARE[base](value), depth - 1)
+
+    def rebuild(tree: dict[str, Any]) -> Any:
+        if type(bare := thaw(tree.get("v"))) is not base:
+            return MissingClass(tree)
+        value = base.__new__(cls, bare)
+        if base.__hash__ is None:
+            base.__init__(value, bare)
+        return value
+
+    return fill, rebuild
 
 
 def _enum(cls: type[enum.Enum]) -> _Forms:

@@ -19,6 +19,7 @@ from stepwell.journal.codec import ATOMS
 _SLOTS = ("__pydantic_extra__", "__pydantic_private__")
 _MUTABLE = (dict, list, deque)
 _CACHED = functools.cached_property
+_MANY = 16
 _SETS = (set, frozenset)
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 
@@ -113,6 +114,8 @@ def clone(value: Any, seen: dict[int, Any] | None = None) -> Any:
         return seen[address]
     if isinstance(value, _MUTABLE):
         twin = seen[address] = value.copy() if cls is dict or cls is list else copy.copy(value)
+        if cls is list and len(value) > _MANY and ATOMS.issuperset(map(type, value)):
+            return twin
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if type(item) not in ATOMS:
                 twin[key] = clone(item, seen)
