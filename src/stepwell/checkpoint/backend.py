@@ -31,6 +31,8 @@ class Row(Struct, gc=False):
     is_checkpoint: bool
     checksum: int
     body: bytes
+    is_idle: bool = False
+    """It is a checkpoint that changes nothing. This is a hint, and is not read back."""
 
 
 class ThreadRow(Struct, gc=False):
@@ -179,10 +181,11 @@ class Backend(Protocol):
     ) -> list[Row]:
         """Up to `limit` rows of a namespace with `low <= seq <= high`."""
 
-    def checkpoints(self, thread_id: str, ns: str, low: int, high: int) -> list[Body]:
+    def checkpoints(self, thread_id: str, ns: str, low: int, high: int, idle: bool) -> list[Body]:
         """The newest checkpoints in that range, as many as the back end reads best at once.
 
-        Opening a long thread is mostly this, so no more is fetched than folding needs.
+        Opening a long thread is mostly this, so no more is fetched than folding needs. Without
+        `idle`, the idle ones below `high` may be left out.
         """
         while rows := self.read(thread_id, ns, low, high, _PAGE_ROWS, True):
             if found := [(row.seq, row.checksum, row.body) for row in rows if row.is_checkpoint]:

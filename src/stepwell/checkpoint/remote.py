@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from stepwell.checkpoint.backend import Append, Backend
 
 
 def is_stored(backend: Backend, append: Append) -> bool:
     return all(
-        backend.read(append.thread_id, row.ns, row.seq, row.seq, 1, False) == [row]
+        backend.read(append.thread_id, row.ns, row.seq, row.seq, 1, False)
+        == [replace(row, is_idle=False)]
         for row in append.rows
     )
 

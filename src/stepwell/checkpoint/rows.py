@@ -57,7 +57,9 @@ class RowCodec:
         if self._key is not None:
             body = self._header + self._key.seal(thread_id, ns, seq, body)
         checksum = xxh3_64_intdigest(body) & _CHECKSUM_BITS
-        return Row(seq, ns, type(record) is Checkpoint, checksum, body)
+        if type(record) is Checkpoint:
+            return Row(seq, ns, True, checksum, body, not record.changes)
+        return Row(seq, ns, False, checksum, body)
 
     def record(self, thread_id: str, row: Row) -> Any:
         return self.decoded(

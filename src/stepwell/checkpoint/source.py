@@ -23,15 +23,19 @@ class ThreadSource:
 
     def line(self, ns: str, seq: int, low: int) -> Line:
         thread_id, decoded = self._thread_id, self._codec.decoded
-        changes, size, tried, link = [], 0, 0, None
+        changes, size, tried, link, wants_idle = [], 0, 0, None, False
         while seq >= max(low, 1) and seq != tried:
-            tried = seq
-            for at, checksum, body in self._backend.checkpoints(thread_id, ns, low, seq):
+            tried = at = seq
+            for at, checksum, body in self._backend.checkpoints(
+                thread_id, ns, low, seq, wants_idle
+            ):
                 if at == seq:
                     link = decoded(thread_id, ns, seq, checksum, body, decode_link)
                     changes.append((seq, link.changes))
                     size += len(body)
                     seq = link.follows if 0 < low <= link.follows < seq else parent_of(seq, link)
+            # Imported checkpoints do not say what they follow, so the way leads through idle ones.
+            wants_idle |= seq > at
         return Line(
             changes[::-1], size + RECORD_COST * len(changes), seq, link.parent if link else ""
         )

@@ -19,7 +19,6 @@ LAST = 2**32 - 1
 RECORD_COST = 100
 """Reading one more record takes about as long as reading this many more bytes."""
 _FIRST_PAGE, _LARGEST_PAGE = 4, 1024
-_forget = deque[Change](maxlen=0).append
 
 
 class Stored(Struct, gc=False):
@@ -192,7 +191,7 @@ class Reader:
             for stored in reversed(path):
                 cost += stored.size + RECORD_COST
                 undos: list[Change] = []
-                self._apply([(stored.seq, stored.record.changes)], undos.append)  # type: ignore[union-attr]
+                self._apply([(stored.seq, stored.record.changes)], undos)  # type: ignore[union-attr]
                 applied[stored.seq] = undos, cost
         return cost
 
@@ -216,21 +215,23 @@ class Reader:
         line = self._source.line(self._ns, seq, target.base)
         if line.wanted:
             raise _missing(line.wanted, target)
-        self._apply(line.changes, _forget)
+        self._apply(line.changes, None)
         return [["del", [name]] for name in self._tree], line.cost
 
-    def _apply(
-        self, line: Iterable[tuple[int, list[Change]]], keep_undo: Callable[[Change], object]
-    ) -> None:
+    def _apply(self, line: Iterable[tuple[int, list[Change]]], undos: list[Change] | None) -> None:
         tree = self._tree
         for seq, changes in line:
             try:
                 for change in changes:
-                    if change[0] != "copy":
-                        keep_undo(apply(tree, change))
-                    else:
-                        for one in self._copied(change):
-                            keep_undo(apply(tree, one))
+                    match change:
+                        case ["append", [name], list() as items] if undos is None:
+                            list.extend(tree[name], items)
+                        case ["copy", *_]:
+                            self._apply([(seq, self._copied(change))], undos)
+                        case _:
+                            undo = apply(tree, change)
+                            if undos is not None:
+                                undos.append(undo)
             except MISFITS as error:
                 raise misfit(f"Record {seq}") from error
 

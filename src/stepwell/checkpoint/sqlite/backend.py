@@ -65,7 +65,7 @@ _READ = """
 _WAL_PAGES = 256
 """A short log is soon reused, and syncing a file that does not grow is twice as quick."""
 _STEPS_BEFORE_GROWING = 16
-_CACHE_PAGES, _PAGE_ROWS = 64, 128
+_CACHE_PAGES, _PAGE_ROWS = 24, 96
 """A thread is read once, in order. Fresh memory for that costs more than the reading itself."""
 
 
@@ -151,11 +151,12 @@ class SqliteBackend(Backend):
     def read(
         self, thread_id: str, ns: str, low: int, high: int, limit: int, newest_first: bool
     ) -> list[Row]:
-        query = _READ.format("ns, is_checkpoint,", "", _indexed(ns), "DESC" if newest_first else "")
+        query = _READ.format("ns, kind > 0,", "", _indexed(ns), "DESC" if newest_first else "")
         return [*starmap(Row, self._database.execute(query, (thread_id, ns, low, high, limit)))]
 
-    def checkpoints(self, thread_id: str, ns: str, low: int, high: int) -> list[Body]:
-        query = _READ.format("", "AND is_checkpoint", _indexed(ns), "DESC")
+    def checkpoints(self, thread_id: str, ns: str, low: int, high: int, idle: bool) -> list[Body]:
+        kinds = "AND kind" if idle else "AND (kind = 1 OR kind AND key & 0xFFFFFFFF = ?4)"
+        query = _READ.format("", kinds, _indexed(ns), "DESC")
         return self._database.execute(query, (thread_id, ns, low, high, _PAGE_ROWS))
 
     def thread(self, thread_id: str) -> ThreadRow | None:
@@ -233,8 +234,7 @@ def _claim(cursor: Executor, claim: Claim) -> ThreadRow:
 def _append(cursor: Executor, append: Append) -> bool:
     held = append.thread_id, append.owner
     for row in append.rows:
-        # An int is bound at once, and a bool only after a search for an adapter.
-        values = (row.seq, row.ns, int(row.is_checkpoint), row.checksum)
+        values = (row.seq, row.ns, row.is_checkpoint + row.is_idle, row.checksum)
         if len(row.body) >= _LARGE_BYTES:
             if not _stream_in(cursor, held, values, row.body):
                 return False

@@ -1,7 +1,8 @@
 """The tables of the SQLite saver.
 
 A record's key is its thread's number times 2**32 plus its seq. A thread's records so lie together
-in the table's own tree, and a step writes to no index.
+in the table's own tree, and a step writes to no index. Its kind is 0 for a note, 1 for a
+checkpoint, and 2 for one that is idle.
 """
 
 TABLES = (
@@ -39,7 +40,7 @@ TABLES = (
     """CREATE TABLE stepwell_records (
         key INTEGER PRIMARY KEY,
         ns TEXT NOT NULL,
-        is_checkpoint INTEGER NOT NULL,
+        kind INTEGER NOT NULL,
         checksum INTEGER NOT NULL,
         body BLOB NOT NULL)""",
     "CREATE INDEX stepwell_records_ns ON stepwell_records (ns, key) WHERE ns != ''",

@@ -122,5 +122,5 @@ SELECT t.thread_id, r.ns AS checkpoint_ns, r.key & 0xFFFFFFFF AS seq,
     strftime('%Y-%m-%d %H:%M:%f', json_extract(r.doc, '$.at') / 1e6, 'unixepoch') AS created_at,
     ({_STATE}) AS state
 FROM stepwell_threads t
-CROSS JOIN (SELECT key, ns, {_doc("body")} AS doc FROM stepwell_records WHERE is_checkpoint) r
+CROSS JOIN (SELECT key, ns, {_doc("body")} AS doc FROM stepwell_records WHERE kind) r
     ON r.key BETWEEN t.number << 32 AND (t.number << 32) + 0xFFFFFFFF"""
