@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import TYPE_CHECKING, cast
 
@@ -24,6 +25,17 @@ def ambient_config() -> RunnableConfig | None:
         return cast("RunnableConfig", config.copy())
     context = CURRENT.get()
     return None if context is None else context.config
+
+
+def is_overheard() -> bool:
+    """Say whether LangChain has a listener that no config names, as under `collect_runs()`."""
+    if (module := sys.modules.get("langchain_core.globals")) is not None and module.get_debug():
+        return True
+    hooks = getattr(sys.modules.get("langchain_core.tracers.context"), "_configure_hooks", ())
+    for variable, _, _, switch in hooks:
+        if variable.get() is not None or (switch and switch in os.environ):
+            return True
+    return False
 
 
 def get_config() -> RunnableConfig:

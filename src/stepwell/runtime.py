@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
-from stepwell.current import current
+from stepwell.config import ambient_config
+from stepwell.current import CURRENT, current
 
 if TYPE_CHECKING:
     from stepwell.store.base import BaseStore
@@ -92,6 +93,12 @@ class Runtime(Generic[ContextT]):
         return replace(self, execution_info=self.execution_info.patch(**overrides))
 
 
+def given_runtime(config: Any) -> Any:
+    """The one in LangGraph's place for it, where programs put one to try a node by itself."""
+    return config.get("configurable", {}).get("__pregel_runtime") if config else None
+
+
 def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[ContextT]:
     """Return the running node's `Runtime`. `context_schema` only types the result."""
-    return current("get_runtime").runtime
+    given: Runtime[ContextT] | None = None if CURRENT.get() else given_runtime(ambient_config())
+    return given or current("get_runtime").runtime

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from types import GenericAlias
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -83,6 +84,8 @@ class CachePolicy:
 
     key_func: Callable[..., str | bytes] | None = None
     ttl: float | None = None
+
+    __class_getitem__: ClassVar[Any] = classmethod(GenericAlias)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,6 +208,8 @@ class Interrupt:
     id: str = "placeholder-id"
     response_schema: dict[str, Any] | None = field(default=None, kw_only=True)
     deadline: datetime | None = field(default=None, kw_only=True, repr=False)
+
+    __class_getitem__: ClassVar[Any] = classmethod(GenericAlias)
 
 
 def interrupt(

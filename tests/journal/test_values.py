@@ -2,6 +2,8 @@
 
 import collections
 import copy
+import enum
+import json
 import random
 import subprocess
 import sys
@@ -216,3 +218,46 @@ app = holder(SqliteSaver({str(tmp_path / "s.db")!r}), lambda s: {{"value": [s["v
         "import shop; assert app.get_state('t').values['value'] == [[shop.Order((1,))]]",
     ):
         subprocess.run([sys.executable, "-c", start + then], check=True)
+
+
+class Throttled(ConnectionError):
+    def __init__(self, *, seconds):
+        super().__init__(f"wait {seconds} s")
+        self.seconds = seconds
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        KeyError("a"),
+        Throttled(seconds=[3]),
+        OSError(2, "gone", "a.csv"),
+        ImportError("no", name="module"),
+        UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"),
+        json.JSONDecodeError("bad", "{", 1),
+        ExceptionGroup("both", [ValueError(1), KeyError(2)]),
+    ],
+    ids=repr,
+)
+def test_an_exception_comes_back_with_its_class_and_what_it_says(error):
+    app = holder(InMemorySaver())
+    app.invoke({"value": error}, "t")
+    found = from_records(app)[0]["value"]
+    assert (type(found), repr(found), str(found)) == (type(error), repr(error), str(error))
+    assert found.__reduce__()[2:] == error.__reduce__()[2:]
+
+
+def test_a_member_that_an_enum_makes_on_demand_comes_back():
+    class Code(enum.Enum):
+        KNOWN = "a"
+
+        @classmethod
+        def _missing_(cls, value):
+            member = object.__new__(cls)
+            member._name_, member._value_ = value.upper(), value
+            return member
+
+    app = holder(InMemorySaver())
+    app.invoke({"value": Code("zz")}, "t")
+    found = from_records(app)[0]["value"]
+    assert (type(found), found.name, found.value) == (Code, "ZZ", "zz")

@@ -62,6 +62,8 @@ class Shown:
 
     def _tagged(self, tree: dict[str, Tree]) -> Any:
         tag = tree["$"]
+        if "$v" in tree:
+            return self(tree["$v"])
         if ":" in tag:
             fields = {k: v for k, v in tree.items() if k[:1] != "$"} | tree.get("$extra", {})
             if tag.startswith(MESSAGES):

@@ -101,22 +101,24 @@ def nested(run: Run, given: Any) -> Machine[None]:
     if pinned or run.settings.is_persistent or not scope.task.is_new or scope.attempt > 1:
         yield from session.flush()
         head = yield saver.io(partial(_head_on_branch, run, session.thread_id, pinned))
+    edit: Command[Any] | None = Command(update=run.input_edits) if run.input_edits else None
     if head is None or not (pinned or _is_resumable(run, head)):
         keeps_state = head is not None and run.settings.is_persistent
         horizon = seq_of(head.checkpoint.id) if head and not head.is_latest else None
         load(run, head if keeps_state else None, horizon)
         take_input(run, given)
     elif head.is_latest:
-        resume(run, head, None)
+        resume(run, head, edit)
     elif pinned:
         resume(run, _as_it_began(run, head), None, forks=True, keeps_ids=False)
     else:
-        resume(run, head, None, forks=True)
+        resume(run, head, edit, forks=True)
 
 
 def _is_resumable(run: Run, head: Head) -> bool:
     has_lost_input = head.checkpoint.next == [START] and not head.notes
-    return head.checkpoint.caller == run.caller and not has_lost_input
+    is_outdated = run.input_edits and not head.checkpoint.next
+    return head.checkpoint.caller == run.caller and not (has_lost_input or is_outdated)
 
 
 def _head_on_branch(run: Run, thread_id: str, pinned: str | None) -> Head | None:

@@ -23,7 +23,8 @@ from stepwell.journal.structure import contents
 if TYPE_CHECKING:
     from stepwell.engine.scope import Scope
 
-_KEY_DEPTH = 16
+_KEY_DEPTH = 32
+_BUILTINS = (dict, list, tuple, set, frozenset)
 
 
 def cache_namespace(node: Node) -> tuple[str, ...]:
@@ -82,15 +83,39 @@ def _parts(thing: Any) -> list[Any] | None:
 
 
 def _as_key(value: Any, node: str, depth: int = 0) -> Tree:
-    """A key need not come back, so an ordinary object can stand for its class and attributes."""
+    """A key need not come back, so it is enough that it tells an object from any other."""
     with suppress(Refused):
         return freeze(value)
-    inside = contents(value) or getattr(value, "__dict__", {}).items()
-    if not inside or depth > _KEY_DEPTH:
+    if isinstance(value, type):
+        return {"$": "class", "v": [lookup.shaped_tag(value), *_if_local(value)]}
+    if isinstance(value, types.FunctionType | types.MethodType | types.BuiltinFunctionType):
+        return {"$": "function", "v": [*_marks(value, set())]}
+    inside = contents(value) if type(value) in _BUILTINS else _reduced(value)
+    if inside is None or depth > _KEY_DEPTH:
         return freeze_at(
             f"the input of {node!r} as a cache key (give CachePolicy a key_func)", value
         )
-    return [lookup.tag(type(value)), *(_as_key(item, node, depth + 1) for item in inside)]
+    items = [_as_key(item, node, depth + 1) for item in inside]
+    return {"$": "object", "v": [lookup.tag(type(value)), *items]}
+
+
+def _if_local(cls: type) -> list[str]:
+    """Classes that are made at run time can differ in what neither name nor fields tell."""
+    if lookup.is_global(cls):
+        return []
+    _KEPT_ALIVE[id(cls)] = cls
+    return [f"{_PROCESS}:{id(cls)}"]
+
+
+def _reduced(value: Any) -> list[Any] | None:
+    """All that a copy of it would be made from."""
+    try:
+        recipe = value.__reduce_ex__(4)
+    except TypeError:
+        return None
+    if isinstance(recipe, str):
+        return [recipe]
+    return [*recipe[1:3], *([*items] for items in recipe[3:5] if items is not None)]
 
 
 def cached(
@@ -103,8 +128,8 @@ def cached(
     policy, cache = scope.node.cache, scope.run.settings.cache
     assert policy is not None and cache is not None
     if policy.key_func is None:
-        given = _as_key([list(args), kwargs], scope.node.name)
-        digest = msgspec.json.encode(given, order="sorted")
+        given = _as_key([list(args), dict(sorted(kwargs.items()))], scope.node.name)
+        digest = msgspec.json.encode(given)
     else:
         digest = msgspec.json.encode(freeze_at("a cache key", policy.key_func(*args, **kwargs)))
     key = cache_namespace(scope.node), blake2b(digest, digest_size=16).hexdigest()

@@ -6,21 +6,20 @@ import contextvars
 import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
-
-from msgspec import convert, to_builtins
 
 from stepwell.current import CURRENT
 from stepwell.effects import Machine, is_running
-from stepwell.engine import caching, places, policies, stored
+from stepwell.engine import caching, places, policies
 from stepwell.engine.call import Call
 from stepwell.engine.fan import DRIVERS_LOOP, Fan, Stop, see_through
 from stepwell.engine.plan import Action, Node
 from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.task import Task
 from stepwell.errors import GraphBubbleUp, GraphInterrupt
-from stepwell.journal.codec import Tree, freeze_at, thaw
-from stepwell.journal.records import FORMAT, Called, Failed
+from stepwell.journal.codec import Refused, Tree, freeze, freeze_at, thaw
+from stepwell.journal.records import FORMAT, Called
 
 if TYPE_CHECKING:
     from stepwell.engine.run import Run
@@ -69,8 +68,9 @@ class Children:
             for _, raised, key in failures:
                 if isinstance(raised, Exception) and not isinstance(raised, GraphBubbleUp):
                     shown = raised if self.run.mask is None else self.run.mask.error(raised)
-                    failure = to_builtins(stored.failed(self.task, shown))
-                    _record(self.run, self.task, key, {"$": _RAISED, "v": failure})
+                    # One that cannot be stored is met again by making the call again.
+                    with suppress(Refused):
+                        _record(self.run, self.task, key, {"$": _RAISED, "v": freeze(shown)})
         if error is None or isinstance(error, GraphInterrupt):
             paused = [raised for _, raised, _ in failures if isinstance(raised, GraphInterrupt)]
             raise_first([*([error] if error else []), *paused, *unseen])
@@ -116,16 +116,20 @@ def start(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with FIRST_USE:
         children = parent.children = parent.children or Children(parent)
     loop = parent.run.loop
-    future = loop.create_future() if loop and is_running(loop) else TaskFuture()
+    future: Any = loop.create_future() if loop and is_running(loop) else TaskFuture()
+    is_sync = type(future) is TaskFuture
     key = f"{parent.key}/{node.name}:{places.place(parent, node.name, [list(args), kwargs])}"
     number = parent.count("")
     machine = _recorded(parent, node, key, (args, kwargs), None, contextvars.copy_context())
 
     def settle() -> Machine[None]:
+        if not (future.set_running_or_notify_cancel() if is_sync else not future.done()):
+            return
         try:
-            value = yield from machine
+            value = yield from (machine if is_sync else _cancellable(machine, future))
         except BaseException as error:
-            children.errors[number] = future, error, key
+            if not future.cancelled():
+                children.errors[number] = future, error, key
             if not future.done():
                 future.set_exception(error)
         else:
@@ -134,6 +138,30 @@ def start(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
     children.fan.add([settle()])
     return future
+
+
+def _cancellable(machine: Machine[Any], future: Any) -> Machine[Any]:
+    """Cancelling the future cancels the call, but not the worker, which has others to make."""
+    import asyncio
+
+    worker: Any = asyncio.current_task()
+    is_over = has_cancelled = False
+
+    def cancel(_: object) -> None:
+        nonlocal has_cancelled
+        try:
+            future.cancelled() and future.result()
+        except asyncio.CancelledError as error:
+            has_cancelled = not is_over and worker.cancel(*error.args)
+
+    future.add_done_callback(cancel)
+    try:
+        return (yield from machine)
+    finally:
+        is_over = True
+        future.remove_done_callback(cancel)
+        if has_cancelled:
+            worker.uncancel()
 
 
 def each(
@@ -191,9 +219,11 @@ def _recorded(
 ) -> Machine[Any]:
     run, task = parent.run, parent.task
     if task.calls is not None and key in task.calls:
-        if type(kept := task.calls[key]) is dict and kept.get("$") == _RAISED:
-            raise stored.error_of(convert(kept["v"], Failed))
-        return thaw(kept)
+        kept = task.calls[key]
+        if type(kept) is not dict or kept.get("$") != _RAISED:
+            return thaw(kept)
+        if isinstance(raised := thaw(kept["v"]), Exception):
+            raise raised
 
     def scope_for(number: int = 1, began: float | None = None) -> Scope:
         return Scope(

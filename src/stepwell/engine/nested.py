@@ -29,10 +29,11 @@ def attach(run: Run, scope: Scope, given: Any) -> None:
     """Make `run` a subgraph of the task that `scope` belongs to."""
     scope.check()
     is_only_call = scope.node.action.is_graph and scope.parent is None
+    marks = None if is_only_call or scope.run.log is None else places.marks_of(given)
     number = (
         scope.count(places.GRAPH)
         if is_only_call
-        else places.place(scope, places.GRAPH, [run.plan.name, [*islice(run.plan.nodes, 8)], given])
+        else places.place(scope, places.GRAPH, [run.plan.name, [*islice(run.plan.nodes, 8)], marks])
     )
     suffix = f"{scope.slot}.{number}" if scope.slot is not None and number else scope.slot or number
     above, ns = scope.run, scope.ns
@@ -52,6 +53,10 @@ def attach(run: Run, scope: Scope, given: Any) -> None:
     if scope.parent is None and given is not None:
         run.contribution = Contribution(run, scope, given)
         run.controls += (run.contribution,)
+    if marks is not None and (edited := places.edited_since(scope, run.caller, marks)):
+        passed = run.contribution.passed if run.contribution else ()
+        names = edited.intersection(run.plan.input.names).difference(run.plan.reducers, passed)
+        run.input_edits = {name: _field_of(run, given, name) for name in names}
 
 
 def copies_input(plan: Plan, above: Plan) -> bool:
@@ -78,7 +83,7 @@ class Contribution(Control):
         values = (
             above.state.values if scope.draft is None or scope.draft.is_sent else scope.draft.given
         )
-        self._passed = {
+        self.passed = {
             name: values[name]
             for name in run.plan.input.names
             if name in values and name not in above.plan.untracked
@@ -134,8 +139,8 @@ class Contribution(Control):
                     extra += self._earlier._noted(name)
                 elif extends(value, held := self._parents[name]) and len(value) > len(held):
                     extra.append((name, value[len(held) :]))
-        if state.tracker is not None and (self._shared or self._passed or GIVEN in state.books):
-            marks = {name: self._mark(name) for name in (*self._shared, *self._passed)}
+        if state.tracker is not None and (self._shared or self.passed or GIVEN in state.books):
+            marks = {name: self._mark(name) for name in (*self._shared, *self.passed)}
             state.books |= {GIVEN: marks, LEDGER: {}}
         self._enter(state, extra)
 
@@ -147,13 +152,23 @@ class Contribution(Control):
         self._shared = [name for name in self._parents if name in marks and marks[name][2]]
         edited = {
             name: value
-            for name, value in self._passed.items()
+            for name, value in self.passed.items()
             if name in marks and marks[name][1] != self._mark(name)[1]
             if name not in run.plan.reducers or run.plan.fields[name].novel
         }
         if edited:
             run.book(GIVEN, marks | {name: self._mark(name) for name in edited})
-            begin.steer(run, Command(update=edited))
+            update = {name: self._in_place(name, value) for name, value in edited.items()}
+            begin.steer(run, Command(update=update))
+
+    def _in_place(self, name: str, theirs: Any) -> Any:
+        """The parent's new messages go before the subgraph's, or they could split a tool call."""
+        if (coerce := self.run.plan.fields[name].coerce) is None:
+            return theirs
+        own, by_id = self.run.state.values.get(name, []), {one.id: one for one in coerce(theirs)[0]}
+        end = max((index + 1 for index, one in enumerate(own) if one.id in by_id), default=0)
+        kept = [by_id.pop(one.id, one) for one in own]
+        return Overwrite([*kept[:end], *by_id.values(), *kept[end:]])
 
     def node_returned(self, scope: Scope, outcome: Outcome) -> None:
         """Without a reducer of its own, it may be given a value anew that equals the old one."""

@@ -19,6 +19,7 @@ from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.task import Task
 from stepwell.journal.codec import Refused, Tree, freeze
 from stepwell.journal.records import FORMAT, Called
+from stepwell.journal.structure import attributes, is_record
 
 if TYPE_CHECKING:
     from stepwell.engine.log import Log
@@ -32,15 +33,37 @@ def digest(tree: Tree) -> str:
     return xxh3_64_hexdigest(encode(tree))
 
 
+def _mark(value: Any) -> str:
+    try:
+        return digest(freeze(value))
+    except Refused:
+        return ""
+
+
+def marks_of(given: Any) -> Any:
+    """A digest of each value of a subgraph's input."""
+    held = attributes(given) if is_record(type(given)) else given if isinstance(given, dict) else {}
+    return {str(name): _mark(value) for name, value in held.items()} if held else _mark(given)
+
+
+def edited_since(scope: Scope, caller: str, marks: Any) -> set[str]:
+    """The fields of a subgraph's input that an edit has changed since the call was last made."""
+    key = f"@{caller}"
+    with FIRST_USE:
+        known = scope.task.calls or {}
+        before = known.get(key)
+        known[key] = scope.task.unsaved_calls[key] = marks
+    if _EDITED not in known or not type(before) is type(marks) is dict:
+        return set()
+    return {name for name, mark in marks.items() if mark != before.get(name)}
+
+
 def place(scope: Scope, kind: str, arguments: Any) -> int:
     """The number of a call. What has been decided is kept with the task's recorded calls."""
     run, task, number = scope.run, scope.task, scope.count(kind)
     if run.log is None:
         return number
-    try:
-        mark = digest(freeze(arguments))
-    except Refused:
-        mark = ""
+    mark = _mark(arguments)
     prefix = f"@{scope.key}/{kind}/"
     key = f"{prefix}{mark}/{scope.count(prefix + mark)}"
     with FIRST_USE:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stepwell.constants import START
 from stepwell.engine.reach import reach
-from stepwell.runtime import Runtime
+from stepwell.runtime import Runtime, given_runtime
 from stepwell.types import CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
 
 if TYPE_CHECKING:
@@ -124,11 +124,12 @@ class Action(Struct):
         return await self.coroutine(state, **self._outside_a_run(config))
 
     def _outside_a_run(self, config: Any) -> dict[str, Any]:
-        runtime: Runtime[Any] = Runtime()
+        runtime: Runtime[Any] = given_runtime(config) or Runtime()
         given = {
             "config": config or {"configurable": {}},
             "runtime": runtime,
             "writer": runtime.stream_writer,
+            "store": runtime.store,
         }
         return {name: given.get(name) for name, _ in self.wants}
 

@@ -101,6 +101,8 @@ class Run(Struct, eq=False, weakref=True):
     parents: Mapping[str, str] = NOTHING
     caller: str = ""
     contribution: Contribution | None = None
+    input_edits: Mapping[str, Any] = NOTHING
+    """What an edit of the parent has changed in the input that the parent's code gives it."""
     is_its_node: bool = False
     """It is all that its parent's task does, so nothing happens between its end and that task's."""
 

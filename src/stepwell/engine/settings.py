@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
@@ -101,7 +102,7 @@ def stored_metadata(config: Mapping[str, Any]) -> dict[str, Tree]:
     given = config.get("configurable", {})
     found = {k: v for k, v in given.items() if k == "thread_id" or not _CREDENTIAL.search(str(k))}
     return {
-        key: freeze(value)
+        key: freeze(value.value if isinstance(value, Enum) else value)
         for key, value in {**found, **config.get("metadata", {})}.items()
-        if type(value) in (str, int, float, bool) and not _NOT_METADATA.match(str(key))
+        if isinstance(value, str | int | float) and not _NOT_METADATA.match(str(key))
     }

@@ -6,7 +6,8 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, overload
 
 from msgspec.structs import replace
 
@@ -83,7 +84,7 @@ def _task(
     timeout: Timeout = None,
 ) -> Task[P]:
     action = actions.to_action(function, name or actions.name_of(function))
-    inner = action.sync or action.coroutine
+    inner = function if inspect.isgeneratorfunction(function) else action.sync or action.coroutine
     assert inner is not None
     if action.source is function and not actions.is_runnable(function):
         action.wants = tuple(actions.wants(function, skipped=0))
@@ -107,6 +108,8 @@ class entrypoint:
 
         value: R
         save: S
+
+    __class_getitem__: ClassVar[Any] = classmethod(GenericAlias)
 
     def __init__(
         self,

@@ -49,6 +49,10 @@ class NodeSpec:
     def runnable(self) -> Any:
         return self.action.source if hasattr(self.action.source, "invoke") else self.action
 
+    @runnable.setter
+    def runnable(self, other: Any) -> None:
+        self.action = actions.to_action(other, self.action.name)
+
 
 @dataclass(slots=True)
 class BranchSpec:

@@ -365,6 +365,19 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         """A copy that runs with this config, under whatever each call passes."""
         return self.copy({"config": merge_configs(self.config, as_config(config), more)})
 
+    # These are spelled out so that a mock of this class has them.
+    def batch(self, *args: Any, **options: Any) -> Any:
+        return self._as_runnable().batch(*args, **options)
+
+    async def abatch(self, *args: Any, **options: Any) -> Any:
+        return await self._as_runnable().abatch(*args, **options)
+
+    def astream_events(self, *args: Any, **options: Any) -> Any:
+        return self._as_runnable().astream_events(*args, **options)
+
+    def get_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Any:
+        return self._as_runnable().get_graph(config, xray=xray)
+
     def __call__(self, input: Any, config: RunnableConfig | None = None) -> Any:
         """Lets LangChain take the graph as a step, even one made before LangChain was loaded."""
         return self.invoke(input, config)
@@ -376,7 +389,7 @@ class CompiledStateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         return self._as_runnable().__ror__(other)
 
     def __getattr__(self, name: str) -> Any:
-        """The rest of LangChain's interface (`batch`, `astream_events`, `get_graph`, ...)."""
+        """The rest of LangChain's interface (`bind`, `with_retry`, `as_tool`, ...)."""
         if name == "plan" or (name.startswith("_") and name != "_repr_mimebundle_"):
             raise AttributeError(name)
         return getattr(self._as_runnable(), name)

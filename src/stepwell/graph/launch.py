@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, get_args
 
 from stepwell.checkpoint.address import Config, as_config
-from stepwell.config import ambient_config
+from stepwell.config import ambient_config, is_overheard
 from stepwell.controls import telemetry
 from stepwell.controls.budget import Meter
 from stepwell.controls.secrets import Mask, secrets_of
@@ -75,7 +75,7 @@ def prepare(
         _take_options(settings, graph.plan, options)
     run = Run.of(graph.plan, settings)
     if options and (keys := options.get("output_keys")) is not None:
-        run.single_key, run.output_keys = (keys, [keys]) if isinstance(keys, str) else (None, keys)
+        _show_only(run, keys)
     if scope is not None:
         nested.attach(run, scope, given)
     if secrets := secrets_of(graph.plan):
@@ -97,6 +97,13 @@ def prepare(
         run.gate = next((sink for sink in sinks if sink.is_live), run.gate)
     _watch(run, sinks)
     return run
+
+
+def _show_only(run: Run, keys: Any) -> None:
+    run.single_key, run.output_keys = (keys, [keys]) if isinstance(keys, str) else (None, keys)
+    for key in set(run.output_keys) - run.plan.keys:
+        fix = suggest(key, run.plan.keys, "Name fields of the state.")
+        raise ValueError(f"Key {key} not in channels. {fix}")
 
 
 def prepare_edit(
@@ -255,4 +262,5 @@ def _watch(run: Run, sinks: Sequence[Sink]) -> None:
 
 def _is_tracing() -> bool:
     module = sys.modules.get("langchain_core.tracers.context")
-    return _TRACING if module is None else bool(module._tracing_v2_is_enabled())
+    is_on = _TRACING if module is None else bool(module._tracing_v2_is_enabled())
+    return is_on or ("langchain_core" in sys.modules and is_overheard())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
+from inspect import ismethod
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -29,6 +30,14 @@ class GraphRunnable(Runnable[Any, Any]):
         self.graph, self.name = graph, graph.name
         self._runs: list[Any] | None = None
         """Those behind one call of `astream_events`."""
+
+    def __getattr__(self, name: str) -> Any:
+        """LangChain's wrappers, such as that of `bind`, look here for `get_state` and the like."""
+        if name == "graph" or name.startswith("_"):
+            raise AttributeError(name)
+        found = object.__getattribute__(self.graph, name)
+        # `with_fallbacks` would resolve a method's annotations, which name what is not imported.
+        return (lambda *args, **options: found(*args, **options)) if ismethod(found) else found
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         return self.graph.invoke(input, config, **options)

@@ -168,10 +168,10 @@ def _empty(kind: Any) -> Callable[[], Any] | None:
 
 def _defaults(cls: Any) -> dict[str, Callable[[], Any]]:
     """A default of None means only that the field may be left out."""
-    if is_model(cls):
+    if hasattr(cls, "__pydantic_fields__"):
         return {
             name: partial(field.get_default, call_default_factory=True, validated_data={})
-            for name, field in cls.model_fields.items()
+            for name, field in cls.__pydantic_fields__.items()
             if not field.is_required()
             if field.default is not None and not field.default_factory_takes_validated_data
         }

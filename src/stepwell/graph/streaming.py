@@ -39,7 +39,7 @@ def open_sink(graph: AnyGraph, options: Mapping[str, Any]) -> Sink:
     shape: Callable[[str, tuple[str, ...], Any], Any]
     if options.get("version") == "v2":
         shape = partial(_part, graph.plan.state)
-    elif isinstance(asked, str):
+    elif not isinstance(asked, list):
         shape = (lambda _, ns, data: (ns, data)) if subgraphs else (lambda _, __, data: data)
     else:
         shape = (

@@ -12,7 +12,7 @@ import enum
 import functools
 from collections import Counter
 from collections.abc import Callable
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any, Generic
 
 from stepwell.journal import lookup
@@ -94,6 +94,8 @@ def _forms(cls: type) -> _Forms | None:
     is_data = not any(
         vars(base).get("__slots__") or "__del__" in vars(base) for base in cls.__mro__
     )
+    if is_data and issubclass(cls, Exception) and compiled[0].__module__ == "builtins":
+        return _error(cls, compiled[0])
     is_ours = cls not in (*compiled, Counter) and compiled[0] in _BARE
     return _child(cls, compiled[0]) if is_data and is_ours else None
 
@@ -110,10 +112,10 @@ def _child(cls: type, base: Any) -> _Forms:
                 f"a {cls.__qualname__} is a {base.__name__} with attributes of its own, such as "
                 f"{names[0]!r}, and would not come back as it is. Use a dataclass or a model."
             )
-        tree["v"] = freeze(_BARE[base](value), depth - 1)
+        tree["$v"] = freeze(_BARE[base](value), depth - 1)
 
     def rebuild(tree: dict[str, Any]) -> Any:
-        if type(bare := thaw(tree.get("v"))) is not base:
+        if type(bare := thaw(tree.get("$v"))) is not base:
             return MissingClass(tree)
         value = base.__new__(cls, bare)
         if base.__hash__ is None:
@@ -123,16 +125,46 @@ def _child(cls: type, base: Any) -> _Forms:
     return fill, rebuild
 
 
+def _error(cls: type, base: Any) -> _Forms:
+    """Its arguments and attributes. Its traceback and its cause stay behind."""
+
+    def fill(error: Any, depth: int, tree: dict[str, Any]) -> None:
+        _, args, *rest = base.__reduce__(error)
+        held = {k: v for k, v in (rest[0] if rest else {}).items() if k not in ("args", "obj")}
+        for name, item in {"args": [*args], **held}.items():
+            tree[name] = freeze(item, depth)
+
+    def rebuild(tree: dict[str, Any]) -> Any:
+        held = {name: thaw(item) for name, item in tree.items() if name != "$"}
+        error = base.__new__(cls, *(args := held.pop("args")))
+        base.__init__(error, *args)
+        _restore(error, held)
+        return error
+
+    return fill, rebuild
+
+
+def _restore(value: Any, held: dict[str, Any]) -> None:
+    for name, item in held.items():
+        if type(slot := getattr(type(value), name, None)) is MemberDescriptorType:
+            slot.__set__(value, item)
+        else:
+            vars(value)[name] = item
+
+
 def _enum(cls: type[enum.Enum]) -> _Forms:
     is_flag = issubclass(cls, enum.Flag)
 
     def fill(member: Any, depth: int, tree: dict[str, Any]) -> None:
         tree["name"] = member.name
-        if is_flag or type(member.value) in ATOMS:
+        if not is_flag and cls.__members__.get(member.name) is not member:
+            # The class's `_missing_` has made it.
+            tree["made"], tree["value"] = True, freeze(member.value)
+        elif is_flag or type(member.value) in ATOMS:
             tree["value"] = freeze(member.value)
 
     def rebuild(tree: dict[str, Any]) -> Any:
-        if is_flag:
+        if is_flag or "made" in tree:
             try:
                 return cls(thaw(tree["value"]))
             except ValueError:

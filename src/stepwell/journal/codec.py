@@ -28,6 +28,10 @@ MAX_DEPTH = 240
 ATOMS = frozenset({str, int, float, bool, type(None)})
 _LEAST_INT, _INT_LIMIT = -(2**63), 2**64
 _BULK = 64
+_OTHER_WAYS = (
+    "Use plain data, a dataclass or a pydantic model; keep clients and other live objects in the "
+    "run's context, or mark the field UntrackedValue."
+)
 
 
 class Refused(Exception):
@@ -226,10 +230,10 @@ def _find_freezer(kind: type) -> Freezer:
 
         freezer = stdlib.freezer(kind)
     if freezer is None:
+        fix = "Store str(error)." if issubclass(kind, BaseException) else _OTHER_WAYS
         raise Refused(
             f"a value of type {kind.__module__}.{kind.__qualname__} would not come back as it is. "
-            "Use plain data, a dataclass or a pydantic model; keep clients and other live objects "
-            "in the run's context, or mark the field UntrackedValue."
+            + fix
         )
     FREEZERS[kind] = freezer
     return freezer

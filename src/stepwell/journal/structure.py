@@ -77,6 +77,8 @@ def contents(value: Any) -> Iterable[Any] | None:
         return *value.__dict__.values(), value.__pydantic_extra__, value.__pydantic_private__
     if is_record(cls):
         return _held(value, derived(cls)).values()
+    if isinstance(value, BaseException):
+        return value.args, *vars(value).values()
     return (value.maps,) if cls is ChainMap else None
 
 

@@ -8,7 +8,6 @@ the ordinary goes through LangChain.
 from __future__ import annotations
 
 import inspect
-import os
 import typing
 from collections import UserDict
 from collections.abc import Callable, Sequence
@@ -21,17 +20,17 @@ from types import FunctionType
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
-from langchain_core.globals import get_debug
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
-from langchain_core.tracers.context import _configure_hooks, _tracing_v2_is_enabled
+from langchain_core.tracers.context import _tracing_v2_is_enabled
 from msgspec import Struct
 from pydantic import BaseModel, ValidationError
 from pydantic.v1 import ValidationError as ValidationErrorV1
 
+from stepwell.config import is_overheard
 from stepwell.effects import Effect
 from stepwell.journal import lookup
 from stepwell.journal.codec import thaw
@@ -141,11 +140,8 @@ def _is_call_id(mark: Any) -> bool:
 
 def _is_watched(tool: BaseTool) -> bool:
     """Say whether anything but the config's callbacks would notice a call through LangChain."""
-    if tool.callbacks or tool.verbose or get_debug():
+    if tool.callbacks or tool.verbose or is_overheard():
         return True
-    for variable, _, _, switch in _configure_hooks:
-        if variable.get() is not None or (switch and switch in os.environ):
-            return True
     # Mocks and instrumentation replace these methods, and expect them to be called.
     methods = (*_methods_of(StructuredTool), BaseCallbackManager.__init__)
     return not (tool.__dict__.keys().isdisjoint(_METHODS) and _are_langchains(methods))

@@ -33,7 +33,7 @@ from stepwell.prebuilt.tool_errors import (
     ToolInvocationError,
 )
 from stepwell.prebuilt.tool_results import msg_content_output
-from stepwell.runtime import Runtime
+from stepwell.runtime import Runtime, given_runtime
 from stepwell.types import Command
 
 __all__ = [
@@ -150,8 +150,7 @@ class ToolNode(Runnable[Any, Any]):
     ) -> Machine[Any]:
         current, config = CURRENT.get(), ensure_config(config)
         scope = current if isinstance(current, Scope) else None
-        # LangGraph's place for the runtime, where programs put one to try a node by itself.
-        runtime = runtime or config["configurable"].get("__pregel_runtime")
+        runtime = runtime or given_runtime(config)
         batch = _Batch(self, given, scope, config, runtime)
         jobs = batch.jobs(is_awaited)
         if scope is None:
