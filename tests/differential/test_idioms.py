@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import functools
 import operator
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypedDict
 
 from langchain_core.language_models import FakeListChatModel
@@ -54,9 +55,20 @@ def test_a_node_assigns_its_share_and_returns_the_state(lg):
         state["calls"] += 1
         return state
 
+    def one(state):
+        state["calls"] = 1
+        return state
+
+    def guarded(state):
+        assert state["calls"] < 100
+        state["calls"] = 5
+        return state
+
     class Counted(TypedDict):
         calls: Annotated[int, operator.add]
 
+    for node in one, guarded:
+        yield wired(">a a>b b>c", Counted, lg, a=node, b=node, c=node).compile().invoke({})
     for saver in None, lg.InMemorySaver():
         app = wired(">a a>b b>c", Meter, lg, a=spend, b=spend, c=spend).compile(saver)
         yield app.invoke({"calls": 100}, thread())
@@ -73,7 +85,11 @@ def test_a_subgraph_without_the_reducer_gives_the_same_share_each_time(lg):
     def passes_on(state):
         return {"calls": 1, "log": [len(str(state)) and "searched"]}
 
-    for node in passes_on, lambda state: {"calls": 1, "log": ["searched"]}:
+    def plain(state):
+        return {"calls": 1, "log": ["searched"]}
+
+    nested = wired(">k", Inner, lg, k=plain).compile()
+    for node in passes_on, plain, nested, lambda state: {**state, "calls": 1, "log": []}:
         inner = wired(">i i>j", Inner, lg, i=node, j=lambda state: None).compile()
         graph = wired(">a a>b b>c", Meter, lg, a=inner, b=inner, c=inner)
         for saver in None, lg.InMemorySaver():
@@ -124,8 +140,8 @@ def test_parameters_with_our_names_and_other_types_keep_their_defaults(lg):
     class VectorStore:
         pass
 
-    def node(state, store: VectorStore = "mine", writer: str = "鲁迅"):
-        return {"x": [store, writer]}
+    def node(state, store: VectorStore = "mine", writer: Callable = str.upper):
+        return {"x": [store, writer("lu xun")]}
 
     yield wired(">a", Box, lg, a=node).compile(store=lg.InMemoryStore()).invoke({})
 
@@ -230,3 +246,20 @@ def test_a_router_reads_a_cached_property_and_has_a_default_path(lg):
         graph = wired(">a", State, lg, a=lambda s: {"n": 2}, b=lambda s: {"n": 3})
         paths = collections.defaultdict(lambda: "b", small=lg.END)
         yield graph.add_conditional_edges("a", lambda s: s.size, paths).compile().invoke({"n": 1})
+
+
+@on_both
+def test_a_reducer_that_replaces_is_given_the_whole_list(lg):
+    class Tags(TypedDict):
+        tags: Annotated[list, lambda old, new: sorted(set(new))]
+
+    class Inner(TypedDict):
+        tags: list
+
+    def extend(state):
+        state["tags"].extend([9, 0])
+        return state
+
+    inner = wired(">i", Inner, lg, i=lambda state: {"tags": [*state["tags"], 9, 0]}).compile()
+    for node in extend, inner:
+        yield wired(">a", Tags, lg, a=node).compile().invoke({"tags": [1, 2]})

@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import operator
+import re
 import threading
 from typing import Annotated, Any, TypedDict
 from unittest.mock import create_autospec
@@ -153,6 +154,7 @@ def test_a_cache_tells_apart_whatever_arguments_differ(lg):
         ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
         (Answer, Tagged),
         (fails, thread),
+        (re.compile("a").match, re.compile("b").match),
     ]:
         app = lg.entrypoint(cache=lg.InMemoryCache())(
             lambda _, pair=pair: [counted(one).result() for one in pair * 2]
@@ -206,7 +208,11 @@ def test_odd_options_and_declarations(lg):
         yield from (1, 2)
 
     app = wired(">a", Logged, lg).compile(lg.InMemorySaver())
-    yield list(app.stream({}, thread(metadata={"plan": Plan.PRO}), stream_mode=("updates",)))
+    yield list(
+        app.stream(
+            {}, thread(metadata={"plan": Plan.PRO, "by": Tagged("x")}), stream_mode=("updates",)
+        )
+    )
     yield len(list(app.get_state_history(thread(), filter={"plan": "pro"})))
     yield raised(app.invoke, {}, thread(), output_keys=["nope"])
     yield lg.entrypoint()(lambda _: list(pages().result())).invoke(1)

@@ -16,7 +16,7 @@ from stepwell.checkpoint.memory import InMemorySaver, MemoryBackend
 from stepwell.checkpoint.sqlite import SqliteSaver
 from stepwell.errors import ConcurrencyError, StorageError
 from stepwell.func import task
-from stepwell.graph import START, MessagesState, StateGraph
+from stepwell.graph import START, StateGraph
 from stepwell.types import Command, RetryPolicy, Send, interrupt
 from tests.engine.support import past, says, wired
 from tests.journal.values import described, edit_in_place, random_value
@@ -237,28 +237,3 @@ def test_a_second_process_cannot_write_while_the_first_runs(tmp_path):
         # Dead, but not yet reaped.
         os.waitid(os.P_PID, first.pid, os.WEXITED | os.WNOWAIT)
         assert app.invoke(None, "t")["log"] == ["a", "b", "c", "d"]
-
-
-def test_a_message_added_above_a_paused_subgraph_goes_before_the_subgraphs_own():
-    seen = []
-
-    def tool(state):
-        interrupt("ok?")
-        seen.extend(message.content for message in state["messages"])
-
-    nodes = {"i": lambda state: {"messages": [("ai", "call")]}, "j": tool}
-    inner = wired(">i i>j", MessagesState, **nodes).compile()
-    app = wired(">a", MessagesState, a=inner).compile(InMemorySaver())
-    app.invoke({"messages": ["question"]}, "t")
-    app.update_state("t", {"messages": ["one more thing"]})
-    stored = app.invoke(Command(resume=True), "t")["messages"]
-    assert seen == [message.content for message in stored] == ["question", "one more thing", "call"]
-
-
-def test_a_finished_subgraph_call_stands_if_only_a_field_that_it_was_passed_is_edited():
-    inner = wired(">i", i=lambda state: ran.append(state["x"])).compile()
-    ran, app = [], wired(">a", a=lambda s: inner.invoke(s) and interrupt("ok?") and None)
-    app = app.compile(InMemorySaver())
-    app.invoke({"x": 1}, "t")
-    app.invoke(Command(resume=True, update={"x": 2}), "t")
-    assert ran == [1]

@@ -14,7 +14,7 @@ from stepwell import effects
 from stepwell.checkpoint import address, listing, retention
 from stepwell.checkpoint.address import Address, Config, as_config, checked_thread_id
 from stepwell.checkpoint.backend import Append, Backend, Release, ThreadRow
-from stepwell.checkpoint.heads import Heads
+from stepwell.checkpoint.heads import Heads, Recent
 from stepwell.checkpoint.listing import Age, Moment, ThreadInfo
 from stepwell.checkpoint.rows import Keys, RowCodec
 from stepwell.checkpoint.session import Desk, Session
@@ -90,6 +90,10 @@ class BaseCheckpointSaver(Closing):
             return recent.head
         head = self.reader(at.thread_id, at.ns).head(known=recent.head if recent else None)
         _check_whole(thread, head)
+        is_live = recent is not None and recent.tracker is not None
+        if thread and head and not thread.owner and head.end == thread.sealed and not is_live:
+            # Whoever reads a thread is likely to read it again, or to resume it.
+            self.heads.put(at.thread_id, Recent(thread.epoch, thread.seq, head))
         return head
 
     def history(

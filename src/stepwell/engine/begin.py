@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from stepwell.checkpoint.address import Address
 from stepwell.constants import START
 from stepwell.effects import Machine
-from stepwell.engine import places, questions, stored
+from stepwell.engine import handover, places, questions, stored
 from stepwell.engine.control import KEEPERS, engage
 from stepwell.engine.draft import without
 from stepwell.engine.log import Log
@@ -101,23 +101,22 @@ def nested(run: Run, given: Any) -> Machine[None]:
     if pinned or run.settings.is_persistent or not scope.task.is_new or scope.attempt > 1:
         yield from session.flush()
         head = yield saver.io(partial(_head_on_branch, run, session.thread_id, pinned))
-    edit: Command[Any] | None = Command(update=run.input_edits) if run.input_edits else None
     if head is None or not (pinned or _is_resumable(run, head)):
         keeps_state = head is not None and run.settings.is_persistent
         horizon = seq_of(head.checkpoint.id) if head and not head.is_latest else None
         load(run, head if keeps_state else None, horizon)
         take_input(run, given)
-    elif head.is_latest:
-        resume(run, head, edit)
-    elif pinned:
+    elif pinned and not head.is_latest:
         resume(run, _as_it_began(run, head), None, forks=True, keeps_ids=False)
     else:
-        resume(run, head, edit, forks=True)
+        resume(run, head, None, forks=not head.is_latest)
+        if run.revised is not None and run.revised.built:
+            steer(run, Command(update=run.revised.built), revises=True)
 
 
 def _is_resumable(run: Run, head: Head) -> bool:
     has_lost_input = head.checkpoint.next == [START] and not head.notes
-    is_outdated = run.input_edits and not head.checkpoint.next
+    is_outdated = run.revised is not None and run.revised.outdates(head, run.plan.reducers)
     return head.checkpoint.caller == run.caller and not (has_lost_input or is_outdated)
 
 
@@ -293,13 +292,14 @@ def _leads_to_pin(run: Run, task: Task, head: Head) -> bool:
     return task.name in parts or f"{task.name}:{own_id}" in parts
 
 
-def steer(run: Run, command: Command[Any]) -> None:
+def steer(run: Run, command: Command[Any], revises: bool = False) -> None:
     """Apply a command's update and goto to a step that is about to be taken up again."""
     assert run.log is not None
     if (outcome := _steering(run, command)) is not None:
-        for task in run.frontier.tasks if outcome.writes else ():
-            places.mark_edited(task)
-            places.save(run.log, task)
+        if outcome.writes:
+            handover.note_edit(run, revises)
+            for task in run.frontier.tasks:
+                places.save(run.log, task)
         _steer(run, run.log, outcome)
 
 

@@ -45,6 +45,8 @@ def _marks(thing: Any, seen: set[int]) -> Iterator[str]:
         yield "..."
     elif isinstance(thing, type | types.ModuleType | types.BuiltinFunctionType):
         yield f"{getattr(thing, '__module__', '')}:{thing.__name__}"
+        if isinstance(thing, types.BuiltinMethodType):
+            yield from _marks(thing.__self__, seen)
     else:
         seen.add(id(thing))
         parts = _parts(thing)

@@ -68,12 +68,16 @@ class Children:
             for _, raised, key in failures:
                 if isinstance(raised, Exception) and not isinstance(raised, GraphBubbleUp):
                     shown = raised if self.run.mask is None else self.run.mask.error(raised)
-                    # One that cannot be stored is met again by making the call again.
-                    with suppress(Refused):
-                        _record(self.run, self.task, key, {"$": _RAISED, "v": freeze(shown)})
+                    self._keep(key, shown)
         if error is None or isinstance(error, GraphInterrupt):
             paused = [raised for _, raised, _ in failures if isinstance(raised, GraphInterrupt)]
             raise_first([*([error] if error else []), *paused, *unseen])
+
+    def _keep(self, key: str, error: BaseException) -> None:
+        """Attributes may hold credentials. An error that has any is met by calling again."""
+        if vars(error).keys() <= {"__notes__"}:
+            with suppress(Refused):
+                _record(self.run, self.task, key, {"$": _RAISED, "v": freeze(error)})
 
 
 def _record(run: Run, task: Task, key: str, tree: Tree) -> None:

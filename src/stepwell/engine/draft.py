@@ -69,6 +69,7 @@ class Draft(Struct, eq=False):
     """The view is a `Send`'s own input, so edits to it are not the state's."""
     is_intact: Mapping[str, Callable[[], bool]] = NOTHING
     """Tells that a copy has not been edited, far sooner than comparing does."""
+    is_returned: bool = False
     remade: frozenset[str] = frozenset()
     """The fields of which the state's class has made values of its own."""
 

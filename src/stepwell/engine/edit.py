@@ -15,7 +15,7 @@ from typing import Any
 from stepwell.checkpoint.address import Address
 from stepwell.constants import END, START
 from stepwell.effects import Machine
-from stepwell.engine import begin, lifecycle, places, stored
+from stepwell.engine import begin, handover, lifecycle, stored
 from stepwell.engine.fan import DRIVERS_LOOP
 from stepwell.engine.log import Log
 from stepwell.engine.outcome import EDIT, coerce, read, read_input, suggest
@@ -253,8 +253,8 @@ def _let_edit_win(run: Run, edits: Sequence[Task]) -> None:
     """A finished task's write, which is applied later, must not undo the edit."""
     edited = {name for edit in edits if edit.outcome for name, _ in edit.outcome.writes}
     edited -= run.plan.reducers.keys()
+    handover.note_edit(run, revises=True)
     for task in run.frontier.tasks:
-        places.mark_edited(task)
         if (outcome := task.outcome) is not None:
             outcome.writes = [write for write in outcome.writes if write[0] not in edited]
             outcome.edits = {k: v for k, v in outcome.edits.items() if k not in edited}

@@ -8,13 +8,13 @@ from itertools import islice
 from typing import Any
 
 from stepwell.constants import START
-from stepwell.engine import begin, places
+from stepwell.engine import begin, handover, places
 from stepwell.engine.control import Control
 from stepwell.engine.outcome import adds_on
 from stepwell.engine.plan import Plan
 from stepwell.engine.run import Run
 from stepwell.engine.scope import FIRST_USE, Scope
-from stepwell.engine.state import State, apply, unwrap
+from stepwell.engine.state import State, apply, pick, unwrap
 from stepwell.engine.task import Outcome, Task, Write
 from stepwell.journal.changes import equal
 from stepwell.journal.codec import ATOMS, freeze_at, thaw
@@ -53,10 +53,11 @@ def attach(run: Run, scope: Scope, given: Any) -> None:
     if scope.parent is None and given is not None:
         run.contribution = Contribution(run, scope, given)
         run.controls += (run.contribution,)
-    if marks is not None and (edited := places.edited_since(scope, run.caller, marks)):
-        passed = run.contribution.passed if run.contribution else ()
-        names = edited.intersection(run.plan.input.names).difference(run.plan.reducers, passed)
-        run.input_edits = {name: _field_of(run, given, name) for name in names}
+    if marks is not None and (was := places.revised(scope.task, run.caller, marks)):
+        was = pick(was, run.plan.input.names)
+        built = was.keys() - (run.contribution.passed if run.contribution else ())
+        values = {name: _field_of(run, given, name) for name in built}
+        run.revised = handover.Revised(was, values) if was else None
 
 
 def copies_input(plan: Plan, above: Plan) -> bool:
@@ -150,32 +151,47 @@ class Contribution(Control):
             return
         marks = run.state.books.get(GIVEN, {})
         self._shared = [name for name in self._parents if name in marks and marks[name][2]]
-        edited = {
-            name: value
-            for name, value in self.passed.items()
-            if name in marks and marks[name][1] != self._mark(name)[1]
-            if name not in run.plan.reducers or run.plan.fields[name].novel
-        }
+        moved = [n for n in self.passed if n in marks and marks[n][1] != self._mark(n)[1]]
+        edited = {n: self._rebased(n, marks[n][0]) for n in moved if self._takes_edits(n)}
         if edited:
             run.book(GIVEN, marks | {name: self._mark(name) for name in edited})
-            update = {name: self._in_place(name, value) for name, value in edited.items()}
-            begin.steer(run, Command(update=update))
+            begin.steer(run, Command(update=edited), places.revision(self.scope.task) > 0)
 
-    def _in_place(self, name: str, theirs: Any) -> Any:
-        """The parent's new messages go before the subgraph's, or they could split a tool call."""
-        if (coerce := self.run.plan.fields[name].coerce) is None:
+    def _takes_edits(self, name: str) -> bool:
+        field = self.run.plan.fields[name]
+        if field.reducer is None or field.novel is not None:
+            return True
+        is_mirrored = name in self._shared and self._is_mirrored(name)
+        return is_mirrored and not self.run.settings.is_persistent
+
+    def _rebased(self, name: str, size: int | None) -> Any:
+        """The parent's value as it is now, with what the subgraph has done to it so far."""
+        field, theirs = self.run.plan.fields[name], self.passed[name]
+        own = self.run.state.values.get(name, [])
+        if field.reducer is None:
             return theirs
-        own, by_id = self.run.state.values.get(name, []), {one.id: one for one in coerce(theirs)[0]}
-        end = max((index + 1 for index, one in enumerate(own) if one.id in by_id), default=0)
-        kept = [by_id.pop(one.id, one) for one in own]
-        return Overwrite([*kept[:end], *by_id.values(), *kept[end:]])
+        if field.coerce is not None:
+            chat = handover.merged_chat(self.scope.task, name, own, field.coerce(theirs)[0])
+            return Overwrite(chat)
+        if self._is_ledgered(name):
+            return Overwrite(self._replayed(self._noted(name), name))
+        return Overwrite(theirs + own[size:])
 
     def node_returned(self, scope: Scope, outcome: Outcome) -> None:
         """Without a reducer of its own, it may be given a value anew that equals the old one."""
         for name, value in outcome.writes:
-            is_plain = name in self._shared and name not in self.run.plan.reducers
-            if is_plain and not _is_handed_back(scope, outcome, name, value):
+            if self._is_reduced_above(name) and _is_renewed(scope, outcome, name, value):
                 scope.mark(_RENEWED, name)
+
+    def _is_reduced_above(self, name: str) -> bool:
+        above = self.scope.run.contribution
+        return name not in self.run.plan.reducers and (
+            name in self._shared
+            or (name in self.passed and above is not None and above._is_reduced_above(name))
+        )
+
+    def has_renewed(self, name: str) -> bool:
+        return name in self.run.state.books.get(LEDGER, ())
 
     def step_finished(self, run: Run, tasks: Sequence[Task]) -> None:
         outcomes = [t.outcome for t in tasks if t.outcome and t.name != run.plan.entry]
@@ -241,7 +257,7 @@ class Contribution(Control):
         elif has_moved and mark and mark[0] is not None and type(final) is list:
             return [(name, final[mark[0] :])]
         elif same(final, held):
-            return [(name, final)] if name in self.run.state.books.get(LEDGER, ()) else []
+            return [(name, final)] if self.has_renewed(name) else []
         elif extends(final, held) and adds_on(field, held, final[len(held) :]):
             return [(name, final[len(held) :])]
         if not self._is_mirrored(name):
@@ -266,23 +282,25 @@ class Contribution(Control):
     def _explains(self, writes: list[Write], name: str, final: Any) -> bool:
         if any(unwrap(value)[0] for _, value in writes):
             return False
+        return same(self._replayed(writes, name), final)
+
+    def _replayed(self, writes: list[Write], name: str) -> Any:
         values = {name: clone(self._parents[name]) if writes else self._parents[name]}
         apply(self.run.plan, values, [Outcome.of(writes)], keep=True)
-        return same(values[name], final)
+        return values[name]
 
 
-def _is_handed_back(scope: Scope, outcome: Outcome, name: str, value: Any) -> bool:
-    node, draft = scope.node, scope.draft
-    if node.action.is_graph or scope.contributions or scope.subgraphs:
+def _is_renewed(scope: Scope, outcome: Outcome, name: str, value: Any) -> bool:
+    """Say whether a write is a value of the node's own making, and not what it was given."""
+    action, draft = scope.node.action, scope.draft
+    if handed := [one for one in scope.contributions if name in one.passed]:
+        return any(one.has_renewed(name) for one in handed)
+    if draft is None or name not in action.reaches(scope.node.shape) or action.sets(name, value):
         return True
-    if draft is None or name not in node.action.reaches(node.shape):
-        return False
-    is_whole = draft.given.keys() <= {written for written, _ in outcome.writes}
-    return (
-        is_whole
-        or node.action.reads(name)
-        or (type(value) not in ATOMS and value is draft.given.get(name))
-    )
+    has_all = len(draft.given) > 1 and draft.given.keys() <= dict(outcome.writes).keys()
+    is_copy = has_all and not action.names(name)
+    is_same_object = type(value) not in ATOMS and value is draft.given.get(name)
+    return not (draft.is_returned or is_copy or is_same_object or action.reads(name))
 
 
 def _field_of(run: Run, given: Any, name: str) -> Any:

@@ -197,16 +197,16 @@ def _shown_as(writes: list[Write], name: str, written: Any, shown: Any) -> list[
 
 
 def count_once(
-    plan: Plan, action: Action, outcome: Outcome, draft: Draft, returned: Any, owns_values: bool
+    plan: Plan, action: Action, outcome: Outcome, draft: Draft, owns_values: bool
 ) -> None:
     """Do not hand a reducer what it already holds: a node often returns the list it was given."""
-    is_whole = returned is draft.view or (
-        type(returned) is Command and returned.update is draft.view
-    )
+    is_whole = draft.is_returned
     writes: list[Write] = []
     for name, value in outcome.writes:
         given = draft.given.get(name, outcome)
-        is_echo = value is given and (is_whole or type(value) in (list, dict, set))
+        is_echo = value is given and (
+            type(value) in (list, dict, set) or (is_whole and not action.sets(name, value))
+        )
         if name not in plan.reducers or not (
             is_echo or (is_whole and _grew(action, plan.fields[name], value, given))
         ):
@@ -240,7 +240,8 @@ def _grew(action: Action, field: Field, value: Any, given: Any) -> bool:
     """As by `state[key] += more`. A node that never read the field has given its own share."""
     if extends(value, given):
         return len(value) > len(given) or action.reads(field.name)
-    if field.reducer is not operator.add or not action.reads(field.name):
+    is_counted = action.reads(field.name) and not action.sets(field.name, value)
+    if field.reducer is not operator.add or not is_counted:
         return False
     if type(given) is str:
         return type(value) is str and value.startswith(given)
@@ -258,7 +259,7 @@ def adds_on(field: Field, old: list[Any], new: list[Any]) -> bool:
     if field.is_pure or field.is_batch or not old:
         return True
     assert field.reducer is not None
-    return not same(field.reducer(clone(old), clone(new)), new)
+    return not same(field.reducer(clone(old), clone(new)), field.reducer([], clone(new)))
 
 
 def keep_edits(plan: Plan, outcome: Outcome, draft: Draft, assigned: Mapping[str, Any]) -> None:

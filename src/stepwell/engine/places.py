@@ -2,12 +2,13 @@
 
 A call is found by a digest of its arguments, which holds even if calls race each other from several
 threads or asyncio tasks. Failing that it is found by its number among the calls of its kind, which
-holds even if its arguments have a fresh id or time in them. After an edit of the state, other
+holds even if its arguments have a fresh id or time in them. After `update_state`, other
 arguments mean another call.
 """
 
 from __future__ import annotations
 
+import re
 import sys
 import threading
 from typing import TYPE_CHECKING, Any
@@ -26,11 +27,29 @@ if TYPE_CHECKING:
 
 GRAPH = "|"
 """The kind of a subgraph call. That of a `@task` is its name."""
-_EDITED = "@edited"
+REVISION = "@revision"
+_OWN_ID = re.compile(rb'"id":"lc_[-0-9a-f]{36}"')
+"""A message makes itself a new one each time that it is built."""
 
 
 def digest(tree: Tree) -> str:
-    return xxh3_64_hexdigest(encode(tree))
+    return xxh3_64_hexdigest(_OWN_ID.sub(b"", encode(tree)))
+
+
+def keep(task: Task, key: str, value: Tree) -> None:
+    with FIRST_USE:
+        task.calls = task.calls or {}
+        task.calls[key] = task.unsaved_calls[key] = value
+
+
+def has_calls(task: Task) -> bool:
+    return any(key.startswith("@") for key in task.calls or ())
+
+
+def revision(task: Task) -> int:
+    """How often the state was edited while the task waited."""
+    count: int = (task.calls or {}).get(REVISION, 0)
+    return count
 
 
 def _mark(value: Any) -> str:
@@ -46,16 +65,14 @@ def marks_of(given: Any) -> Any:
     return {str(name): _mark(value) for name, value in held.items()} if held else _mark(given)
 
 
-def edited_since(scope: Scope, caller: str, marks: Any) -> set[str]:
-    """The fields of a subgraph's input that an edit has changed since the call was last made."""
-    key = f"@{caller}"
-    with FIRST_USE:
-        known = scope.task.calls or {}
-        before = known.get(key)
-        known[key] = scope.task.unsaved_calls[key] = marks
-    if _EDITED not in known or not type(before) is type(marks) is dict:
-        return set()
-    return {name for name, mark in marks.items() if mark != before.get(name)}
+def revised(task: Task, caller: str, marks: Any) -> dict[str, str]:
+    """The old digests of those fields of a subgraph's input that an edit has changed."""
+    now, key = revision(task), f"@{caller}"
+    then, before = (task.calls or {}).get(key, (now, None))
+    keep(task, key, [now, marks])
+    if then == now or not type(before) is type(marks) is dict:
+        return {}
+    return {name: before.get(name, "") for name, mark in marks.items() if mark != before.get(name)}
 
 
 def place(scope: Scope, kind: str, arguments: Any) -> int:
@@ -70,9 +87,14 @@ def place(scope: Scope, kind: str, arguments: Any) -> int:
         known = task.calls = task.calls or {}
     if key in known and not _is_taken(scope, prefix, known[key]):
         return known[key]  # type: ignore[no-any-return]
-    number = known.get(prefix, 0) if _is_edited(task, kind) else number
+    # A subgraph is looked at again, and may be handed the edit, so only a `@task` is asked anew.
+    now, turn = 0 if kind == GRAPH else revision(task), f"{prefix}{number}"
+    then, last = known.get(turn, (0, number))
+    number = int(last if then == now else known.get(prefix, 0))
     while _is_taken(scope, prefix, number):
         number += 1
+    if now:
+        keep(task, turn, [now, number])
     with FIRST_USE:
         new = {key: number, prefix: max(number + 1, known.get(prefix, 0))}
         known |= new
@@ -89,11 +111,6 @@ def _is_taken(scope: Scope, prefix: str, number: int) -> bool:
     return Scope.count(scope, f"{prefix}#{number}") > 0
 
 
-def _is_edited(task: Task, kind: str) -> bool:
-    """A subgraph is handed an edit and goes on, so only a `@task` is asked anew."""
-    return kind != GRAPH and _EDITED in (task.calls or ())
-
-
 def _caller() -> int:
     asyncio = sys.modules.get("asyncio")
     is_async = asyncio is not None and asyncio._get_running_loop() is not None
@@ -106,8 +123,3 @@ def save(log: Log, task: Task) -> None:
         unsaved, task.unsaved_calls = task.unsaved_calls, {}
     for key, value in unsaved.items():
         log.note(Called(FORMAT, task.index, key, value))
-
-
-def mark_edited(task: Task) -> None:
-    if task.calls and any(key.startswith("@") for key in task.calls):
-        task.calls[_EDITED] = task.unsaved_calls[_EDITED] = True

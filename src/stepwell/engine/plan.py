@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from stepwell.constants import START
-from stepwell.engine.reach import reach
+from stepwell.engine.reach import own_code, reach
+from stepwell.journal.codec import ATOMS
 from stepwell.runtime import Runtime, given_runtime
 from stepwell.types import CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
 
@@ -107,11 +108,20 @@ class Action(Struct):
 
     def reads(self, name: str) -> bool:
         """Say whether its own code is seen to look this field up."""
-        function = self.sync or self.coroutine
-        while (inner := getattr(function, "__wrapped__", None)) is not None:
-            function = inner
-        found = reach(function)
+        found = reach(own_code(self.sync or self.coroutine))
         return name in found.keys or name in found.attributes
+
+    def sets(self, name: str, value: Any) -> bool:
+        """Say whether it is seen to assign this to the field, where identity cannot tell."""
+        assigned = reach(own_code(self.sync or self.coroutine)).assigned
+        is_constant = type(value) in ATOMS and (name, value) in assigned
+        return is_constant or ((name, ...) in assigned and not self.reads(name))
+
+    def names(self, name: str) -> bool:
+        """Say whether its own code spells this field, as in the keys of a dict that it builds."""
+        code = getattr(own_code(self.sync or self.coroutine), "__code__", None)
+        constants = code.co_consts if code else ()
+        return any(one == name or (type(one) is tuple and name in one) for one in constants)
 
     def invoke(self, state: Any, config: Any = None) -> Any:
         if self.sync is None:

@@ -8,12 +8,13 @@ function does with its argument, and any instruction that is not known here, may
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 _FILLERS = frozenset({"EXTENDED_ARG", "NOP", "PRECALL"})
 _PRYING = frozenset({"locals", "vars", "eval", "exec", "breakpoint", "f_locals"})
-_LOADS = ("LOAD_FAST", "LOAD_FAST_BORROW")
+_LOADS = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF")
 _LITERALS = frozenset({"LOAD_CONST", "LOAD_SMALL_INT"})
 _EMPTIES = (("BUILD_LIST", 0), ("BUILD_MAP", 0))
 _END: list[tuple[str, Any]] = [("", None)] * 4
@@ -22,8 +23,19 @@ _END: list[tuple[str, Any]] = [("", None)] * 4
 class Reach(NamedTuple):
     keys: frozenset[str] = frozenset()
     attributes: frozenset[str] = frozenset()
+    assigned: frozenset[tuple[str, Any]] = frozenset()
+    """A field and a constant that it may be set to, or `...` if it is always set."""
     is_all_shown: bool = False
     """It does nothing with the state but look those up."""
+
+
+def own_code(function: Any) -> Any:
+    """The function behind decorators, keywords that are bound, and an instance that is called."""
+    if type(function) is functools.partial and not function.args:
+        return own_code(function.func)
+    if type(function) is FunctionType:
+        return own_code(function.__wrapped__) if hasattr(function, "__wrapped__") else function
+    return function if type(function) is MethodType else getattr(function, "__call__", None)  # noqa: B004
 
 
 def reach(function: Any) -> Reach:
@@ -40,6 +52,7 @@ def _read(code: CodeType, position: int) -> Reach:
     if code.co_argcount <= position:
         return Reach()
     name, keys, attributes = code.co_varnames[position], set[str](), set[str]()
+    assigned: set[tuple[str, Any]] = set()
     is_all_shown = _PRYING.isdisjoint(code.co_names) and name not in code.co_cellvars
     steps: list[tuple[str, Any]] = [
         (one.opname, one.argrepr if one.opname == "BINARY_OP" else one.argval)
@@ -64,7 +77,17 @@ def _read(code: CodeType, position: int) -> Reach:
             is_all_shown = False
         elif after[0][0] != "CONTAINS_OP":
             is_all_shown = False
-    return Reach(frozenset(keys), frozenset(attributes), is_all_shown)
+            assigned.update(_assignments(steps, index))
+    return Reach(frozenset(keys), frozenset(attributes), frozenset(assigned), is_all_shown)
+
+
+def _assignments(steps: list[tuple[str, Any]], index: int) -> Iterator[tuple[str, Any]]:
+    (before, value), _, (verb, name), (last, _) = [steps[index - 1], *steps[index : index + 3]]
+    if verb == "STORE_ATTR" or (verb, last) == ("LOAD_CONST", "STORE_SUBSCR"):
+        if not any("JUMP" in verb or verb == "FOR_ITER" for verb, _ in steps[:index]):
+            yield name, ...
+        if before in _LITERALS:
+            yield name, value
 
 
 def _key(*steps: tuple[str, Any]) -> str | None:

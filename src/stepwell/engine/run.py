@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
     from stepwell.engine.control import Control
     from stepwell.engine.events import Events
+    from stepwell.engine.handover import Revised
     from stepwell.engine.nested import Contribution
     from stepwell.engine.sink import Sink
     from stepwell.engine.tracing import Watchers
@@ -101,8 +102,7 @@ class Run(Struct, eq=False, weakref=True):
     parents: Mapping[str, str] = NOTHING
     caller: str = ""
     contribution: Contribution | None = None
-    input_edits: Mapping[str, Any] = NOTHING
-    """What an edit of the parent has changed in the input that the parent's code gives it."""
+    revised: Revised | None = None
     is_its_node: bool = False
     """It is all that its parent's task does, so nothing happens between its end and that task's."""
 

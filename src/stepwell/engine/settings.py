@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from enum import Enum
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
@@ -101,8 +101,15 @@ def stored_metadata(config: Mapping[str, Any]) -> dict[str, Tree]:
     """The simple values of a config, by which history can be filtered. Credentials stay out."""
     given = config.get("configurable", {})
     found = {k: v for k, v in given.items() if k == "thread_id" or not _CREDENTIAL.search(str(k))}
+    simple = {key: _simple(value) for key, value in {**found, **config.get("metadata", {})}.items()}
     return {
-        key: freeze(value.value if isinstance(value, Enum) else value)
-        for key, value in {**found, **config.get("metadata", {})}.items()
-        if isinstance(value, str | int | float) and not _NOT_METADATA.match(str(key))
+        key: freeze(value)
+        for key, value in simple.items()
+        if type(value) in (str, int, float, bool) and not _NOT_METADATA.match(str(key))
     }
+
+
+def _simple(value: Any) -> Any:
+    if isinstance(value, str):
+        return str.__str__(value)
+    return value.value if isinstance(value, IntEnum) else value

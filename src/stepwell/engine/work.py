@@ -25,7 +25,7 @@ from stepwell.errors import (
 )
 from stepwell.journal.codec import Tree, thaw
 from stepwell.journal.structure import clone
-from stepwell.types import Send
+from stepwell.types import Command, Send
 
 if TYPE_CHECKING:
     from stepwell.engine.run import Run
@@ -248,12 +248,16 @@ def _read(scope: Scope, returned: Any) -> None:
         for contribution in scope.contributions:
             filters |= contribution.is_output(returned)
     outcome = outcomes.read(scope.plan or plan, returned, node.name, filters)
+    if draft is not None and (plan.reducers or run.parent is not None):
+        draft.is_returned = draft.view is (
+            returned.update if type(returned) is Command else returned
+        )
     if plan.reducers:
         for contribution in scope.contributions:
             contribution.replace_in(outcome, returned)
         if draft is not None:
             owns_values = scope.is_alone or draft.is_sent or bool(draft.originals)
-            outcomes.count_once(plan, node.action, outcome, draft, returned, owns_values)
+            outcomes.count_once(plan, node.action, outcome, draft, owns_values)
         if plan.coerces:
             outcomes.coerce(plan, outcome)
     if draft is not None and (

@@ -12,6 +12,7 @@ from typing import Any
 from stepwell.engine.plan import Action
 from stepwell.engine.scope import Scope
 from stepwell.graph.schema import is_schema
+from stepwell.types import StreamWriter
 
 _COROUTINE, _GENERATOR, _ASYNC_GENERATOR = 0x80, 0x20, 0x200
 
@@ -25,7 +26,7 @@ INJECTED: dict[str, Callable[[Scope], Any]] = {
 _TYPES = {
     "config": ("RunnableConfig",),
     "store": ("BaseStore", "stepwell.store"),
-    "writer": ("StreamWriter", "Callable"),
+    "writer": ("StreamWriter", str(StreamWriter)),
 }
 _WANTS_CONFIG = (("config", Scope.lend_config),)
 

@@ -1,0 +1,81 @@
+"""What an edit of a waiting thread means for the subgraphs that had begun under it.
+
+A subgraph goes on with the edit wherever that has one meaning. Otherwise it starts over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from stepwell.engine import places
+from stepwell.journal.changes import equal
+from stepwell.journal.codec import Tree
+
+if TYPE_CHECKING:
+    from stepwell.engine.run import Run
+    from stepwell.engine.task import Task
+    from stepwell.journal.reader import Head
+
+_TOUCHED = "@touched/"
+
+
+def note_edit(run: Run, revises: bool) -> None:
+    """Tell the waiting tasks. With `revises`, their calls are compared with what they were."""
+    assert run.log is not None
+    old, new = run.log.tree, run.state.sync()
+    chats = [name for name, field in run.plan.reducers.items() if field.novel]
+    touched = {name: _differing(old.get(name, []), new.get(name, [])) for name in chats}
+    for task in run.frontier.tasks:
+        node = run.plan.nodes.get(task.name)
+        if not (places.has_calls(task) or (node and node.action.is_graph)):
+            continue
+        if revises:
+            places.keep(task, places.REVISION, places.revision(task) + 1)
+        for name, ids in touched.items():
+            if ids:
+                places.keep(task, _TOUCHED + name, sorted({*ids, *_touched(task, name)}))
+
+
+def _differing(old: list[Tree], new: list[Tree]) -> list[str]:
+    """The ids of the messages that were added, changed or removed."""
+    if old is new:
+        return []
+    before, after = ({m.get("id"): m for m in each if type(m) is dict} for each in (old, new))
+    return [key for key in before | after if key and not equal(before.get(key), after.get(key))]
+
+
+def _touched(task: Task, name: str) -> list[str]:
+    found: list[str] = (task.calls or {}).get(_TOUCHED + name, [])
+    return found
+
+
+def merged_chat(task: Task, name: str, own: list[Any], theirs: list[Any]) -> list[Any]:
+    """A subgraph's messages, after the edits that its parent's have had.
+
+    New ones go before those that the subgraph has added, or they could split a tool call.
+    """
+    touched, known = set(_touched(task, name)), {one.id for one in theirs}
+    places.keep(task, _TOUCHED + name, [])
+    edited = {one.id: one for one in theirs if one.id in touched}
+    kept = [edited.pop(one.id, one) for one in own if one.id in known or one.id not in touched]
+    end = max((index + 1 for index, one in enumerate(kept) if one.id in known), default=0)
+    return [*kept[:end], *edited.values(), *kept[end:]]
+
+
+class Revised(Struct):
+    """How the input of a subgraph call differs, after an edit, from what it was."""
+
+    was: Mapping[str, str]
+    """The digest that each changed field had."""
+    built: Mapping[str, Any]
+    """The new values of those that are not just the parent's own fields."""
+
+    def outdates(self, head: Head, reducers: Collection[str]) -> bool:
+        """It has finished, or has done something to a field that is now given otherwise."""
+        return not head.checkpoint.next or any(
+            name in reducers or places.digest(head.tree.get(name)) != self.was[name]
+            for name in self.built
+        )
