@@ -199,6 +199,9 @@ def close(run: Run, log: Log, status: str | None) -> Machine[None]:
     head = log.head
     if status and not run.ns and session.error is None and head and head.end == session.sealed:
         tracker = _reusable(run, head) if status in ("completed", "waiting") else None
+        if tracker and run.wants_output and status == "completed" and not session.thread.seq:
+            # Many threads have only one run. If there is another, that makes the copy.
+            tracker, run.gives_values = tracker.successor(), True
         recent = Recent(session.thread.epoch, session.seq, head, tracker, run.plan.fields)
         run.leaves = partial(saver.heads.put, session.thread_id, recent)
         if not run.wants_output:
@@ -226,11 +229,11 @@ def _output(run: Run) -> Any:
         keys, state = run.output_keys, run.state
         if run.interrupts is not None and any(task.is_done for task in run.frontier.tasks):
             values = with_finished(run.plan, state.export(run.plan.fields), run.frontier.tasks)
-        elif run.log and run.parent is None:
+        elif run.log and run.parent is None and not run.gives_values:
             values = state.export(keys)
         else:
             values = state.values
-            if run.log and not run.is_its_node:
+            if run.log and run.parent and not run.is_its_node:
                 state.expose(run.plan.reducers)
         return pick(values, run.single_key or keys)
     finally:

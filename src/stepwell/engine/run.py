@@ -89,6 +89,8 @@ class Run(Struct, eq=False, weakref=True):
     is_resuming: bool = False
     has_output: bool = False
     wants_output: bool = True
+    gives_values: bool = False
+    """Its output is the live values themselves, for which it has no more use."""
     mask: Mask | None = None
     failure: Exception | None = None
     """What is being undone."""
