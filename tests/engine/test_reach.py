@@ -257,3 +257,30 @@ def test_an_edit_to_what_validation_has_copied_is_kept(way, has_saver, edges):
     graph = wired(edges, Modelled, a=way, b=lambda state: len(state.other) and None)
     output = graph.compile(has_saver and InMemorySaver()).invoke({"box": [{}], "other": [{}]}, "t")
     assert output == {"box": [{"seen": True}], "other": [{}]}
+
+
+@pytest.mark.parametrize("routes", [False, True])
+@pytest.mark.parametrize(
+    ("edit", "contents"),
+    [
+        (lambda chat: None, ["a", "b", "c", "new", "last"]),
+        (lambda chat: setattr(chat[1], "id", "x"), ["a", "new", "c", "last"]),
+        (lambda chat: chat.append(AIMessage("gone", id="x")), ["a", "b", "c", "new", "last"]),
+        (lambda chat: setattr(chat[0], "id", "y"), ["last", "b", "c", "new"]),
+        (lambda chat: chat.append(("user", "raw")), ["a", "b", "c", "raw", "new", "last"]),
+    ],
+)
+def test_a_message_replaces_one_whose_id_was_edited_in_place(edit, contents, routes):
+    def says(text, name=None):
+        return lambda state: {"messages": [AIMessage(text, id=name)]}
+
+    def edits(state):
+        edit(state["messages"])
+        return {"messages": [AIMessage("new", id="x")]}
+
+    nodes = {"b": says("b"), "c": says("c"), "d": edits, "e": says("last", "y")}
+    graph = wired(">b b>c c>d d>e", MessagesState, **nodes)
+    if routes:
+        graph.add_conditional_edges("d", lambda state: "e")
+    output = graph.compile(InMemorySaver()).invoke({"messages": ["a"]}, "t")
+    assert [message.content for message in output["messages"]] == contents

@@ -41,6 +41,8 @@ class Field:
     """Turns a write into what is applied, and what streams show."""
     novel: Callable[[Any, Any], Any] | None = None
     """For a reducer that merges by id: the part of a whole value that is not in the old one."""
+    appends: Callable[[Any, list[Any]], bool] | None = None
+    """Says whether these writes are just added on to a value that has these ids."""
 
     def reduces_like(self, other: Field) -> bool:
         """Two lambdas with the same code count as one, as in two schemas written side by side."""
@@ -180,6 +182,8 @@ class Node(Struct):
     writes: frozenset[str] | None = None
     """The only fields that it may write, if it says."""
     triggers: tuple[str, ...] = ()
+    looks_early: bool = False
+    """No user code follows it in its step, and a chat is quicker to add to once checked."""
     identity: str | None = None
     """What tells its function from every other in a cache."""
 

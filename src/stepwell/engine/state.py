@@ -43,6 +43,11 @@ class State:
         if self.tracker is not None:
             self.tracker.expose(names)
 
+    def look(self) -> None:
+        """Look for edits now, and not in `sync`, if no more user code will run before that."""
+        if self.is_exposed and self.tracker is not None:
+            self.is_exposed = self.tracker.is_edited()
+
     def fill(self, defaults: bool) -> None:
         """Start each reducer field that has no value: at its default, or else empty."""
         for name, field in self.plan.reducers.items():
@@ -58,7 +63,7 @@ class State:
                 values.pop(name, None)
         if plan.edits_in_place and (names := impure_writes(plan, outcomes)):
             self.expose(names)
-        apply(plan, values, outcomes)
+        apply(plan, values, outcomes, False, None if self.is_exposed else self.tracker)
         if len(values) != self._ordered or plan.ephemeral:
             self.order()
         if plan.state.check is not None:
@@ -196,11 +201,16 @@ def unwrap(value: Any) -> tuple[bool, Any]:
 
 
 def apply(
-    plan: Plan, values: dict[str, Any], outcomes: Sequence[Outcome], keep: bool = False
+    plan: Plan,
+    values: dict[str, Any],
+    outcomes: Sequence[Outcome],
+    keep: bool = False,
+    tracker: Tracker | None = None,
 ) -> None:
     """Apply one step's outcomes in order.
 
     With `keep`, the outcomes will be applied again, so no reducer may get hold of their values.
+    A `tracker` is given if it is that of `values`, and they are as it last saw them.
     """
     reducers = plan.reducers
     plain: dict[str, Any] = {}
@@ -225,7 +235,10 @@ def apply(
     if grouped:
         for name, writes in grouped.items():
             field = reducers[name]
-            _reduce(field, values, clone(writes) if keep and not field.is_pure else writes)
+            if tracker and field.appends and field.appends(tracker.ids(name), writes):
+                values[name] = [*values[name], *chain.from_iterable(writes)]
+            else:
+                _reduce(field, values, clone(writes) if keep and not field.is_pure else writes)
 
 
 def _reduce(field: Field, values: dict[str, Any], writes: list[Any]) -> None:

@@ -221,6 +221,8 @@ def _call_and_read(scope: Scope, argument: Any) -> Machine[Any]:
         if scope.children is not None:
             yield from scope.children.join(None)
     _read(scope, returned)
+    if scope.node.looks_early and scope.is_alone and scope.run.watchers is None:
+        scope.run.state.look()
     return returned
 
 

@@ -140,6 +140,11 @@ def _nodes_and_joins(graph: Builder, shapes: _Shapes) -> tuple[dict[str, Node], 
             shape = shapes.of(branch.input_schema or nodes[source].shape.cls, reads, only=False)
             shortcuts = {k: direct[to] for k, to in branch.ends.items()} if branch.ends else direct
             nodes[source].routers += (Router(branch.action, shape, branch.ends, shortcuts),)
+    fields = graph.fields.values()
+    if any(field.appends for field in fields) and all(field.is_pure for field in fields):
+        for node in nodes.values():
+            is_plain = node.shape.build is None
+            node.looks_early = is_plain and all(router.action.only_reads for router in node.routers)
     joins = {}
     for sources, end in sorted(graph.waiting_edges):
         if end != END:

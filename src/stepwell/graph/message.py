@@ -55,9 +55,21 @@ def add_messages(
     return convert_to_messages(convert_to_openai_messages(merged, include_id=True))
 
 
+def appends(ids: set[Any] | None, writes: list[Any]) -> bool:
+    """Say whether writes that have been through `coerce` only add to a chat with these ids."""
+    if ids is None or len(writes) > 1 or type(new := writes[0]) is not list:
+        return False
+    named = {None, *map(_id_of, new)}
+    return _are_added(new, named) and named.isdisjoint(ids)
+
+
+def _are_added(new: list[BaseMessage], named: set[Any]) -> bool:
+    return len(named) > len(new) and "remove" not in map(_type_of, new)
+
+
 def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
     named = {None, *map(_id_of, new)}
-    if type(left) is list and len(named) > len(new) and "remove" not in map(_type_of, new):
+    if type(left) is list and _are_added(new, named):
         try:
             if named.isdisjoint(map(_id_of, left)):
                 return left + new

@@ -137,6 +137,7 @@ def _know_messages(field: Field) -> None:
 
         field.is_pure = reducer is message.add_messages
         field.coerce, field.novel, field.empty = message.coerce, message.novel, list
+        field.appends = message.appends if field.reducer is message.add_messages else None
         message.prepare()
 
 

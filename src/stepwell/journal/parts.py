@@ -44,6 +44,8 @@ class Part(Struct, eq=False):
     """If it is open, its content at the last sync."""
     parts: Any = None
     """If it is open, the parts of those items, in the same places."""
+    ids: set[Any] | None = None
+    """Those of a list's items, from when they are asked for until it does anything but grow."""
 
 
 class Follower:
@@ -142,7 +144,10 @@ class Follower:
         start, part.tree = shared_start(own, items), part.tree.copy()
         if start == len(items) and not part.edited:
             self._insert(live, part, start, len(live), depth)
+            if part.ids is not None:
+                part.ids.update(ids_of(live[start:]))
             return
+        part.ids = None
         if cut := slid_by(items, own, start):
             for gone in parts[start : start + cut]:
                 self.release(gone)
@@ -220,6 +225,10 @@ def _taken_in(value: Any, depth: int) -> tuple[Tree, Any, bool]:
         return bare.copy(value), bare.copy(value), True
     tree = freeze(value, depth)
     return tree, thaw(tree), False
+
+
+def ids_of(items: list[Any]) -> Iterable[Any]:
+    return map(getattr, items, repeat("id"), repeat(None))
 
 
 def _children(part: Part) -> Iterable[Part | None]:

@@ -31,7 +31,7 @@ from stepwell.journal.codec import (
 )
 from stepwell.journal.copies import Copies
 from stepwell.journal.identity import shared_start
-from stepwell.journal.parts import Follower, Part, mark_edited
+from stepwell.journal.parts import Follower, Part, ids_of, mark_edited
 from stepwell.journal.structure import clone
 from stepwell.journal.watch import throughout
 
@@ -123,6 +123,15 @@ class Tracker:
             with suppress(Refused):
                 return part.tree[:start] + freeze(value[start:])
         return None
+
+    def ids(self, name: str) -> set[Any] | None:
+        """Those of a list's items. Nothing may have been edited since the last sync."""
+        part = self._parts.get(name)
+        if part is None or part.live is not self.values.get(name) or type(part.items) is not list:
+            return None
+        if part.ids is None:
+            part.ids = {*ids_of(part.live)}
+        return part.ids
 
     def lend(self, name: str, value: Any) -> tuple[Any, Callable[[], bool]]:
         """A copy of a field's value, and a quick test that is true only if it is still unedited."""
