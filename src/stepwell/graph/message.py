@@ -56,7 +56,7 @@ def add_messages(
 
 
 def appends(ids: set[Any] | None, writes: list[Any]) -> bool:
-    """Say whether writes that have been through `coerce` only add to a chat with these ids."""
+    """Say whether writes that have been through `coerce` only add to a chat with no other ids."""
     if ids is None or len(writes) > 1 or type(new := writes[0]) is not list:
         return False
     named = {None, *map(_id_of, new)}

@@ -45,7 +45,7 @@ class Part(Struct, eq=False):
     parts: Any = None
     """If it is open, the parts of those items, in the same places."""
     ids: set[Any] | None = None
-    """Those of a list's items, from when they are asked for until it does anything but grow."""
+    """Once asked for, the ids of a list's items, and some that it has had."""
 
 
 class Follower:
@@ -144,10 +144,7 @@ class Follower:
         start, part.tree = shared_start(own, items), part.tree.copy()
         if start == len(items) and not part.edited:
             self._insert(live, part, start, len(live), depth)
-            if part.ids is not None:
-                part.ids.update(ids_of(live[start:]))
             return
-        part.ids = None
         if cut := slid_by(items, own, start):
             for gone in parts[start : start + cut]:
                 self.release(gone)
@@ -162,11 +159,13 @@ class Follower:
             self._insert(live, part, start, now.stop, depth)
         else:
             live[now], part.tree[was], parts[was] = self._rearranged(live[now], part, was, depth)
+            _note_ids(part, live[now])
 
     def _insert(self, live: list[Any], part: Part, start: int, stop: int, depth: int) -> None:
         trees, fresh, _ = _taken_in(live[start:stop], depth - 1)
         live[start:stop], part.tree[start:start] = fresh, trees
         part.parts[start:start] = self._parts_of(fresh, trees, part)
+        _note_ids(part, fresh)
 
     def _rearranged(
         self, values: list[Any], parent: Part, was: slice, depth: int
@@ -225,6 +224,13 @@ def _taken_in(value: Any, depth: int) -> tuple[Tree, Any, bool]:
         return bare.copy(value), bare.copy(value), True
     tree = freeze(value, depth)
     return tree, thaw(tree), False
+
+
+def _note_ids(part: Part, new: list[Any]) -> None:
+    if part.ids is not None:
+        part.ids.update(ids_of(new))
+        if len(part.ids) > 2 * len(part.tree):
+            part.ids = None
 
 
 def ids_of(items: list[Any]) -> Iterable[Any]:

@@ -125,9 +125,11 @@ class Tracker:
         return None
 
     def ids(self, name: str) -> set[Any] | None:
-        """Those of a list's items. Nothing may have been edited since the last sync."""
+        """At least those of a list's items. Nothing may have been edited since the last sync."""
         part = self._parts.get(name)
-        if part is None or part.live is not self.values.get(name) or type(part.items) is not list:
+        if part is None or type(part.items) is not list:
+            return None
+        if self.values.get(name, _ABSENT) is not part.live:
             return None
         if part.ids is None:
             part.ids = {*ids_of(part.live)}
