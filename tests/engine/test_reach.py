@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.graph import END, MessagesState, add_messages
 from stepwell.prebuilt import ToolNode
-from stepwell.types import Overwrite, interrupt
+from stepwell.types import Overwrite, RetryPolicy, interrupt
 from tests.engine.support import past, wired
 
 KEY = "box"
@@ -284,3 +284,24 @@ def test_a_message_replaces_one_whose_id_was_edited_in_place(edit, contents, rou
         graph.add_conditional_edges("d", lambda state: "e")
     output = graph.compile(InMemorySaver()).invoke({"messages": ["a"]}, "t")
     assert [message.content for message in output["messages"]] == contents
+
+
+@pytest.mark.parametrize("by_router", [False, True])
+def test_a_retry_without_a_saver_undoes_the_edits_of_the_node_and_its_routers(by_router):
+    attempts = []
+
+    def grows(state):
+        state["box"].append(len(attempts))
+        return END if by_router else None
+
+    def fails_once(state):
+        attempts.append(None)
+        if len(attempts) == 1:
+            raise ConnectionError
+        return END
+
+    policy = {"retry_policy": RetryPolicy(initial_interval=0, jitter=False)}
+    graph = wired(">a", Case, a=((lambda state: None) if by_router else grows, policy))
+    if by_router:
+        graph.add_conditional_edges("a", grows)
+    assert graph.add_conditional_edges("a", fails_once).compile().invoke({"box": []})["box"] == [1]

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
-from stepwell.journal.codec import is_text, thaw
+from stepwell.journal.bare import is_text
+from stepwell.journal.codec import thaw
 from stepwell.journal.records import Checkpoint
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from msgspec import Struct
 from msgspec.json import encode
 
-from stepwell.journal.codec import is_text
+from stepwell.journal.bare import is_text
 
 LEASE_SECONDS = 10.0
 MAX_LABEL = 1000

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import chain
 from typing import Any
 
@@ -100,10 +100,13 @@ class State:
         self.values.update(values)
         self.order()
 
-    def copy(self) -> dict[str, Any]:
-        untracked = self.plan.untracked
+    def copy(self, names: Set[str]) -> dict[str, Any]:
+        """The values, of which those that are named are copies."""
+        values = self.values
         with bulk():
-            return {k: v if k in untracked else clone(v) for k, v in self.values.items()}
+            return values | {
+                n: clone(values[n]) for n in values.keys() & names - self.plan.untracked
+            }
 
     def sync(self) -> dict[str, Tree]:
         tracker = self.tracker

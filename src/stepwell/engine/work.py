@@ -76,7 +76,7 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
     start = span = returned = edited = None
     # A task that is alone works on the state itself, so an attempt that fails must be taken back.
     if scope.is_alone and not task.is_applied:
-        start = state.copy() if keeps_copy else state.values.copy()
+        start = state.copy(_at_risk(run, node)) if keeps_copy else state.values.copy()
     tree = None if state.tracker is None else state.tracker.tree
     try:
         for control in run.controls:
@@ -113,6 +113,13 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
         control.attempt_ended(scope, None)
     if span is not None:
         yield span.end(returned)
+
+
+def _at_risk(run: Run, node: Node) -> set[str]:
+    """The fields that an attempt may edit in place: by its node, a reducer or a router."""
+    names = {name for name, field in run.plan.reducers.items() if not field.is_pure}
+    routed = (_reached(run, router.action, router.shape) for router in node.routers)
+    return names.union(_reached(run, node.action, node.shape), *routed)
 
 
 def _failed(

@@ -19,13 +19,17 @@ _RUN = 8
 _HEAVY_BYTES = 32
 _SEARCHES = 256
 _STRIDE = 16
+_SAMPLE, _GOLDEN = 8, 0.6180339887
 _NESTED = (dict, list)
 
 
 def hunks(old: list[Any], new: list[Any]) -> Iterator[tuple[int, int, int, int]]:
-    """Yield (old start, old stop, new start, new stop) for each stretch that differs."""
-    keys = _keys(old, new)
-    if len(old) + len(new) > sys.maxunicode or set(keys[0]).isdisjoint(keys[1]):
+    """Yield (old start, old stop, new start, new stop) for each stretch that differs.
+
+    The lists' first items are known to differ.
+    """
+    is_hopeless = not 2 < len(old) + len(new) <= sys.maxunicode or _are_strangers(old, new)
+    if is_hopeless or set((keys := _keys(old, new))[0]).isdisjoint(keys[1]):
         yield from [(0, len(old), 0, len(new))] if old or new else ()
         return
     a, b, heavy = _spell(*keys)
@@ -53,6 +57,16 @@ def hunks(old: list[Any], new: list[Any]) -> Iterator[tuple[int, int, int, int]]
             i, j = i + 1, j + 1
     if from_i < len(a) or from_j < len(b):
         yield from_i, len(a), from_j, len(b)
+
+
+def _are_strangers(old: list[Any], new: list[Any]) -> bool:
+    """Say whether a sample of a long list finds nothing of the old one, so that little is there."""
+    return len(new) > 8 * _SAMPLE and not any(map(old.__contains__, sample(new)))
+
+
+def sample(items: list[Any]) -> list[Any]:
+    """At uneven distances, so that no regular pattern of changes can hit them all."""
+    return [items[int(n * _GOLDEN % 1 * len(items))] for n in range(1, _SAMPLE + 1)]
 
 
 def _keys(old: list[Any], new: list[Any]) -> list[list[Any]]:

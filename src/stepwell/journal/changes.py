@@ -13,14 +13,14 @@ Changes apply in order, each to the result of the one before.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import compress, filterfalse, takewhile
 from operator import indexOf, is_not
 from typing import Any, TypeAlias
 
 from msgspec.json import encode
 
-from stepwell.journal.align import hunks
+from stepwell.journal.align import hunks, sample
 from stepwell.journal.codec import Tree
 from stepwell.journal.identity import shared_end, shared_start, slid_by
 
@@ -31,6 +31,7 @@ _MAX_PATH = 32
 _MOST_INSERTS = 64
 """Each one rebuilds the dict when it is read."""
 _FEW, _SMALL_BYTES = 8, 1000
+_CHANGE_BYTES = 32
 _VERBS = frozenset({"set", "del", "append", "splice"})
 _ABSENT: Any = object()
 
@@ -77,6 +78,8 @@ def _diff_dict(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bo
     keys = [*new]
     if keys[: len(old)] == [*old]:
         others = [*compress(keys, map(is_not, old.values(), new.values()))]
+        if len(others) > 8 * _FEW and _is_rewritten(old, new, others):
+            return False
         for key in others:
             # Many new objects are more likely a copy than that many changes.
             if len(others) <= _FEW or not equal(old[key], new[key]):
@@ -99,6 +102,13 @@ def _diff_dict(path: list[Any], old: Any, new: Any, changes: list[Change]) -> bo
     return True
 
 
+def _is_rewritten(old: Any, new: Any, keys: list[str]) -> bool:
+    """Say whether naming all these keys would take more room than the whole dict does."""
+    if 2 * len(keys) < len(new) or any(old[k] == new[k] or _is_large(new[k]) for k in sample(keys)):
+        return False
+    return len(encode(new)) < len(encode(keys)) + _CHANGE_BYTES * len(keys)
+
+
 def _in_order(old: dict[str, Tree], new: dict[str, Tree]) -> set[str]:
     """Keys that can stay where they are, when others have moved to the end or to the front."""
     before, after = [*filter(new.__contains__, old)], [*filter(old.__contains__, new)]
@@ -119,8 +129,9 @@ def _diff_text(path: list[Any], old: str, new: str, changes: list[Change]) -> bo
         if len(new) > len(old):
             changes.append(["append", path, new[len(old) :]])
         return True
-    start = _shared_prefix(old, new)
-    end = _shared_prefix(old[start:][::-1], new[start:][::-1])
+    shorter = min(len(old), len(new))
+    start = _longest(shorter, lambda i, j: old[i:j] == new[i:j])
+    end = _longest(shorter - start, lambda i, j: old[-j : -i or None] == new[-j : -i or None])
     if start + end >= SHORT_TEXT:
         changes.append(["splice", path, start, len(old) - end, new[start : len(new) - end]])
         return True
@@ -132,12 +143,16 @@ def _diff_text(path: list[Any], old: str, new: str, changes: list[Change]) -> bo
     return False
 
 
-def _shared_prefix(a: str, b: str) -> int:
-    low, high = 0, min(len(a), len(b))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if a[low:middle] == b[low:middle] else (low, middle - 1)
-    return low
+def _longest(most: int, matches: Callable[[int, int], bool]) -> int:
+    """How far a match goes, at a cost that follows its length."""
+    found, step, grows = 0, SHORT_TEXT, True
+    while step:
+        if found + step <= most and matches(found, found + step):
+            found += step
+        else:
+            grows = False
+        step = step * 2 if grows else step // 2
+    return found
 
 
 def equal_start(old: list[Tree], new: list[Tree]) -> int:
@@ -178,11 +193,11 @@ def _are_edits(path: list[Any], old: list[Tree], new: list[Tree]) -> bool:
     """Say whether items are better stored as changes to those whose places they take."""
     if not all(map(_is_large, new)):
         return False
-    if len(new) <= _FEW or max(map(len, map(encode, new))) > _SMALL_BYTES:
+    if len(new) <= _FEW or max(map(len, map(encode, sample(new)))) > _SMALL_BYTES:
         return True
-    middle, sample = len(new) // 2, list[Change]()
-    diff_at([*path, middle], old[middle], new[middle], sample)
-    return 2 * len(encode(sample)) < len(encode(new[middle]))
+    middle, trial = len(new) // 2, list[Change]()
+    diff_at([*path, middle], old[middle], new[middle], trial)
+    return 2 * len(encode(trial)) < len(encode(new[middle]))
 
 
 def _is_large(tree: Tree) -> bool:

@@ -8,24 +8,20 @@ mutable with it. A value for which that cannot be done is refused.
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from gc import is_tracked
-from math import isfinite
 from typing import Any, TypeAlias
 
-from msgspec import msgpack
-
 from stepwell.errors import CorruptRecordError, UnstorableValueError
+from stepwell.journal import bare
+from stepwell.journal.bare import ATOMS as ATOMS
+from stepwell.journal.bare import MAX_DEPTH, is_plain, is_text
 
 Tree: TypeAlias = Any
 Freezer: TypeAlias = Callable[[Any, int], Tree]
 Thawer: TypeAlias = Callable[[dict[str, Any]], Any]
 
-MAX_DEPTH = 240
-"""Levels of nesting in one value. Deeper ones would overflow Python's stack."""
-
-ATOMS = frozenset({str, int, float, bool, type(None)})
 _LEAST_INT, _INT_LIMIT = -(2**63), 2**64
 _BULK = 64
 _OTHER_WAYS = (
@@ -88,25 +84,6 @@ def too_deep() -> Refused:
     )
 
 
-def is_text(text: str) -> bool:
-    """Say whether UTF-8 can hold `text`, which it cannot if there is a lone surrogate."""
-    try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
-        return False
-
-
-def is_plain(mapping: Collection[Any]) -> bool:
-    """Say whether JSON can hold the keys of `mapping` without one looking like a tag."""
-    if len(mapping) > _BULK:
-        is_all_text = {*map(type, mapping)} == {str} and is_text("".join(mapping))
-        return is_all_text and "$" not in mapping
-    for key in mapping:
-        if type(key) is not str or not (key.isascii() or is_text(key)):
-            return False
-    return "$" not in mapping
-
-
 def freeze(value: Any, depth: int = 0) -> Tree:
     kind = type(value)
     if kind is str:
@@ -120,8 +97,8 @@ def freeze(value: Any, depth: int = 0) -> Tree:
     elif depth > MAX_DEPTH:
         raise too_deep()
     elif kind is list:
-        if len(value) >= _BULK and _are_bare(value):
-            return value.copy()
+        if len(value) >= _BULK and bare.is_bare(value, depth):
+            return bare.copy(value)
         items = []
         for item in value:
             cls = type(item)
@@ -131,6 +108,8 @@ def freeze(value: Any, depth: int = 0) -> Tree:
             items.append(item if is_kept else freeze(item, depth + 1))
         return items
     elif kind is dict and is_plain(value):
+        if len(value) >= _BULK and bare.is_bare(value, depth):
+            return bare.copy(value)
         tree = value.copy()
         for key, item in value.items():
             cls = type(item)
@@ -140,23 +119,6 @@ def freeze(value: Any, depth: int = 0) -> Tree:
                 tree[key] = freeze(item, depth + 1)
         return tree
     return (FREEZERS.get(kind) or _find_freezer(kind))(value, depth + 1)
-
-
-def _are_bare(items: list[Any]) -> bool:
-    """Say whether a list has only atoms that JSON can hold."""
-    if type(items[0]) not in ATOMS or not (kinds := {*map(type, items)}) <= ATOMS:
-        return False
-    if float in kinds and not (len(kinds) == 1 and isfinite(sum(items))):
-        return False
-    return packed(items) is not None
-
-
-def packed(value: Any) -> bytes | None:
-    """None if it has a lone surrogate or an integer of over 64 bits, among other things."""
-    try:
-        return msgpack.encode(value)
-    except (TypeError, ValueError, OverflowError, RecursionError):
-        return None
 
 
 def freeze_at(where: str, value: Any) -> Tree:

@@ -10,13 +10,12 @@ from typing import Any
 from msgspec import Struct
 
 from stepwell.journal import bare
+from stepwell.journal.bare import MAX_DEPTH, is_plain
 from stepwell.journal.codec import (
     ATOMS,
-    MAX_DEPTH,
     Tree,
     bulk,
     freeze,
-    is_plain,
     thaw,
     too_deep,
 )

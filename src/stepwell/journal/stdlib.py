@@ -6,7 +6,6 @@ is imported only when a value of its type turns up, and only those written here 
 
 from __future__ import annotations
 
-import base64
 import collections
 import importlib
 import os
@@ -14,6 +13,8 @@ import re
 from collections.abc import Callable
 from datetime import datetime, time, timedelta, timezone
 from typing import Any, NamedTuple
+
+from msgspec import convert, to_builtins
 
 from stepwell.errors import StorageError
 from stepwell.journal.codec import THAWERS, Freezer, Refused, Thawer, Tree, freeze, thaw
@@ -31,8 +32,8 @@ def _spread(cls: Any, data: Any) -> Any:
     return cls(*data)
 
 
-def _text(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+_text = to_builtins
+"""Of bytes, it gives base64."""
 
 
 def _pairs(mapping: Any) -> list[Any]:
@@ -138,7 +139,7 @@ def _join_array(cls: Any, data: list[Any]) -> Any:
         raise ValueError("not a dtype") from error
     if dtype.hasobject:
         raise ValueError("an array of object pointers")
-    return numpy.ndarray(data[1], dtype, bytearray(base64.b64decode(data[2])))
+    return numpy.ndarray(data[1], dtype, convert(data[2], bytearray))
 
 
 def _split_scalar(scalar: Any) -> list[Any]:
@@ -150,13 +151,13 @@ FORMS: dict[str, Form] = {
         "builtins",
         "str",
         lambda text: _text(text.encode("utf-8", "surrogatepass")),
-        lambda _, data: base64.b64decode(data).decode("utf-8", "surrogatepass"),
+        lambda _, data: convert(data, bytes).decode("utf-8", "surrogatepass"),
     ),
     "int": Form("builtins", "int", hex, lambda _, data: int(data, 16)),
     "float": Form("builtins", "float", repr),
     "complex": Form("builtins", "complex", lambda z: [z.real, z.imag], _spread),
-    "bytes": Form("builtins", "bytes", _text, lambda _, data: base64.b64decode(data)),
-    "bytearray": Form("builtins", "bytearray", _text, lambda c, data: c(base64.b64decode(data))),
+    "bytes": Form("builtins", "bytes", _text, lambda cls, data: convert(data, cls)),
+    "bytearray": Form("builtins", "bytearray", _text, lambda cls, data: convert(data, cls)),
     "tuple": Form("builtins", "tuple", list),
     "set": Form("builtins", "set", _members),
     "frozenset": Form("builtins", "frozenset", _members),

@@ -25,7 +25,6 @@ from stepwell.journal.codec import (
     Tree,
     bulk,
     freeze,
-    is_text,
     refusal,
     thaw,
 )
@@ -199,4 +198,4 @@ class Tracker:
 def _has_grown(text: str, old: Tree) -> bool:
     """Then only its new end needs to be checked."""
     is_long = type(old) is str and len(old) > _LONG_TEXT
-    return is_long and text.startswith(old) and is_text(text[len(old) :])
+    return is_long and text.startswith(old) and bare.is_text(text[len(old) :])

@@ -14,7 +14,8 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from stepwell.journal.codec import Refused, freeze, is_text, refusal, thaw
+from stepwell.journal.bare import is_text
+from stepwell.journal.codec import Refused, freeze, refusal, thaw
 from stepwell.store.backend import Backend, Row, Scope
 from stepwell.store.filters import exclusions, facets
 from stepwell.store.ops import Namespace
