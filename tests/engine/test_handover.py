@@ -1,5 +1,6 @@
 """An edit of a waiting thread, and the subgraphs and tasks that had begun under it."""
 
+import asyncio
 import operator
 import sqlite3
 from contextlib import closing
@@ -13,7 +14,7 @@ from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.checkpoint.sqlite import SqliteSaver
 from stepwell.func import task
 from stepwell.graph import MessagesState
-from stepwell.types import Command, interrupt
+from stepwell.types import Command, Overwrite, interrupt
 from tests.engine.support import wired
 
 
@@ -81,7 +82,7 @@ def test_an_agent_starts_over_only_if_the_messages_built_for_it_differ(edit, see
     agent = line(MessagesState, lambda state: asked.extend(texts(state)), waits)
 
     def node(state):
-        agent.invoke({"messages": [HumanMessage(state["q"])]})
+        agent.invoke({"messages": [HumanMessage(state["q"], id=str(uuid4()))]})
 
     app = line(Query, node, saver=InMemorySaver())
     app.invoke({"q": "old"}, "t")
@@ -140,3 +141,54 @@ def test_the_attributes_of_a_caught_error_are_not_stored(tmp_path):
     with closing(sqlite3.connect(tmp_path / "s.db")) as database:
         bodies = b"".join(body for (body,) in database.execute("SELECT body FROM stepwell_records"))
     assert b"by hand?" in bodies and b"hunter2" not in bodies
+
+
+def test_an_answer_stays_with_its_item_when_an_edit_puts_another_first():
+    sent = []
+    send = line(Query, lambda state: sent.append((state["q"], interrupt(state["q"]))))
+    app = line(
+        Query, lambda s: [send.invoke({"q": q}) for q in s["out"]] and None, saver=InMemorySaver()
+    )
+    app.invoke({"out": ["a", "b"]}, "t")
+    output = app.invoke(Command(resume="yes to a"), "t")
+    app.update_state("t", {"out": ["x", "a", "b"]})
+    while asked := output.get("__interrupt__"):
+        output = app.invoke(Command(resume={asked[0].id: f"yes to {asked[0].value}"}), "t")
+    assert sent == [("a", "yes to a"), ("x", "yes to x"), ("b", "yes to b")]
+
+
+def test_every_subgraph_that_a_node_waits_for_gets_the_edit():
+    seen = []
+    inner = line(MessagesState, waits, lambda state: seen.append(texts(state)))
+
+    async def both(state):
+        await asyncio.gather(inner.ainvoke(state), inner.ainvoke(state))
+
+    app = line(MessagesState, both, saver=InMemorySaver())
+    asked = asyncio.run(app.ainvoke({"messages": ["secret", "question"]}, "t"))["__interrupt__"]
+    question = app.get_state("t").values["messages"][1]
+    app.update_state("t", {"messages": [RemoveMessage("__remove_all__"), "summary", question]})
+    asyncio.run(app.ainvoke(Command(resume={one.id: True for one in asked}), "t"))
+    assert seen == [["summary", "question"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("work", "log", "found"),
+    [
+        (lambda state: {"log": Overwrite(["summary"])}, ["summary", "edit"], {}),
+        (lambda state: state["log"].remove("a"), ["b", "edit"], {}),
+        (lambda state: state["log"].insert(0, "first"), ["first", "a", "b", "edit"], {}),
+        (lambda state: state["found"].update(own=1), ["a", "b", "edit"], {"own": 1}),
+        (lambda state: {"found": Overwrite({"own": 1})}, ["a", "b", "edit"], {"own": 1}),
+    ],
+)
+def test_an_edit_keeps_what_a_subgraph_did_besides_adding(work, log, found):
+    class Shared(TypedDict):
+        log: Annotated[list, operator.add]
+        found: Annotated[dict, operator.or_]
+
+    app = line(Shared, line(Shared, work, waits, waits), saver=InMemorySaver())
+    app.invoke({"log": ["a", "b"]}, "t")
+    by_update_state(app, {"log": ["edit"], "found": {"first": 1}})
+    output = by_update_state(app, {"found": {"second": 2}})
+    assert output == {"log": log, "found": {**found, "first": 1, "second": 2}}

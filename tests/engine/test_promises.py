@@ -1,6 +1,7 @@
 """Where Stepwell differs from LangGraph on purpose."""
 
 import asyncio
+import contextlib
 import operator
 import subprocess
 import sys
@@ -588,3 +589,12 @@ def test_a_share_that_a_subgraph_gave_before_a_pause_is_added():
     app = wired(">a", a=inner.compile()).compile(InMemorySaver())
     app.invoke({"log": ["same"]}, "t")
     assert app.invoke(Command(resume=True), "t")["log"] == ["same", "same"]
+
+
+def test_an_assignment_that_failed_adds_nothing():
+    def parse(state):
+        with contextlib.suppress(ValueError):
+            state["total"] = int("many")
+        return state
+
+    assert wired(">a", Replaced, a=parse).compile().invoke({"total": 5})["total"] == 5

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import enum
 import json
 import random
@@ -261,3 +262,15 @@ def test_a_member_that_an_enum_makes_on_demand_comes_back():
     app.invoke({"value": Code("zz")}, "t")
     found = from_records(app)[0]["value"]
     assert (type(found), found.name, found.value) == (Code, "ZZ", "zz")
+
+
+def test_a_class_that_is_defined_again_is_used_by_the_next_graph(monkeypatch):
+    saver = InMemorySaver()
+    for version in 1, 2:
+        cls = dataclasses.make_dataclass("Cell", ["n"], namespace={"version": version})
+        cls.__module__ = __name__
+        monkeypatch.setitem(globals(), "Cell", cls)
+        app = holder(saver)
+        if version == 1:
+            app.invoke({"value": cls(1)}, "t")
+        assert type(app.get_state("t").values["value"]) is cls

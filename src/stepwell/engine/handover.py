@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from stepwell.engine import places
 from stepwell.journal.changes import equal
-from stepwell.journal.codec import Tree
+from stepwell.journal.codec import Tree, freeze
+from stepwell.journal.structure import Conflict, merge
 
 if TYPE_CHECKING:
     from stepwell.engine.run import Run
@@ -36,7 +37,7 @@ def note_edit(run: Run, revises: bool) -> None:
             places.keep(task, places.REVISION, places.revision(task) + 1)
         for name, ids in touched.items():
             if ids:
-                places.keep(task, _TOUCHED + name, sorted({*ids, *_touched(task, name)}))
+                places.keep(task, _TOUCHED + name, [*touched_ids(task, name), *ids])
 
 
 def _differing(old: list[Tree], new: list[Tree]) -> list[str]:
@@ -47,22 +48,36 @@ def _differing(old: list[Tree], new: list[Tree]) -> list[str]:
     return [key for key in before | after if key and not equal(before.get(key), after.get(key))]
 
 
-def _touched(task: Task, name: str) -> list[str]:
+def touched_ids(task: Task, name: str) -> list[str]:
+    """Those of one edit after those of the other."""
     found: list[str] = (task.calls or {}).get(_TOUCHED + name, [])
     return found
 
 
-def merged_chat(task: Task, name: str, own: list[Any], theirs: list[Any]) -> list[Any]:
+def merged_chat(own: list[Any], theirs: list[Any], touched: set[str]) -> list[Any]:
     """A subgraph's messages, after the edits that its parent's have had.
 
     New ones go before those that the subgraph has added, or they could split a tool call.
     """
-    touched, known = set(_touched(task, name)), {one.id for one in theirs}
-    places.keep(task, _TOUCHED + name, [])
-    edited = {one.id: one for one in theirs if one.id in touched}
-    kept = [edited.pop(one.id, one) for one in own if one.id in known or one.id not in touched]
-    end = max((index + 1 for index, one in enumerate(kept) if one.id in known), default=0)
-    return [*kept[:end], *edited.values(), *kept[end:]]
+    kept = {one.id: one for one in own if one.id not in touched}
+    shared = [kept.get(one.id, one) for one in theirs if one.id in kept or one.id in touched]
+    known = {one.id for one in theirs} | touched
+    first = next((index for index, one in enumerate(own) if one.id in known), 0)
+    return [*own[:first], *shared, *(one for one in own[first:] if one.id not in known)]
+
+
+def merged_list(own: list[Any], theirs: list[Any], size: int, was: str) -> list[Any]:
+    """Both began as a list of this size and digest. If neither has only grown, the edit wins."""
+    if places.digest(freeze(own[:size])) == was:
+        return theirs + own[size:]
+    return own + theirs[size:] if places.digest(freeze(theirs[:size])) == was else theirs
+
+
+def merged(base: Any, own: Any, theirs: Any) -> Any:
+    try:
+        return merge(base, own, theirs)
+    except Conflict:
+        return theirs
 
 
 class Revised(Struct):
@@ -76,6 +91,6 @@ class Revised(Struct):
     def outdates(self, head: Head, reducers: Collection[str]) -> bool:
         """It has finished, or has done something to a field that is now given otherwise."""
         return not head.checkpoint.next or any(
-            name in reducers or places.digest(head.tree.get(name)) != self.was[name]
+            name in reducers or places.gist(head.tree.get(name)) != self.was[name]
             for name in self.built
         )

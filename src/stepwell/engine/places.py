@@ -8,7 +8,6 @@ arguments mean another call.
 
 from __future__ import annotations
 
-import re
 import sys
 import threading
 from typing import TYPE_CHECKING, Any
@@ -19,6 +18,7 @@ from xxhash import xxh3_64_hexdigest
 from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.task import Task
 from stepwell.journal.codec import Refused, Tree, freeze
+from stepwell.journal.lookup import MESSAGES
 from stepwell.journal.records import FORMAT, Called
 from stepwell.journal.structure import attributes, is_record
 
@@ -28,12 +28,30 @@ if TYPE_CHECKING:
 GRAPH = "|"
 """The kind of a subgraph call. That of a `@task` is its name."""
 REVISION = "@revision"
-_OWN_ID = re.compile(rb'"id":"lc_[-0-9a-f]{36}"')
-"""A message makes itself a new one each time that it is built."""
+_FEW = 8
 
 
 def digest(tree: Tree) -> str:
-    return xxh3_64_hexdigest(_OWN_ID.sub(b"", encode(tree)))
+    return xxh3_64_hexdigest(encode(tree))
+
+
+def gist(tree: Tree) -> str:
+    """A digest that leaves out the ids of messages, which are new each time that they are built."""
+    return digest(_without_ids(tree))
+
+
+def _without_ids(tree: Tree) -> Tree:
+    if _is_message(tree):
+        return {**tree, "id": None}
+    if type(tree) is list and (len(tree) <= _FEW or _is_message(tree[-1])):
+        return [*map(_without_ids, tree)]
+    if type(tree) is dict and len(tree) <= _FEW:
+        return {key: _without_ids(item) for key, item in tree.items()}
+    return tree
+
+
+def _is_message(tree: Tree) -> bool:
+    return type(tree) is dict and tree.get("$", "").startswith(MESSAGES)
 
 
 def keep(task: Task, key: str, value: Tree) -> None:
@@ -54,7 +72,7 @@ def revision(task: Task) -> int:
 
 def _mark(value: Any) -> str:
     try:
-        return digest(freeze(value))
+        return gist(freeze(value))
     except Refused:
         return ""
 
@@ -87,8 +105,9 @@ def place(scope: Scope, kind: str, arguments: Any) -> int:
         known = task.calls = task.calls or {}
     if key in known and not _is_taken(scope, prefix, known[key]):
         return known[key]  # type: ignore[no-any-return]
-    # A subgraph is looked at again, and may be handed the edit, so only a `@task` is asked anew.
-    now, turn = 0 if kind == GRAPH else revision(task), f"{prefix}{number}"
+    # A lone subgraph is the same call, and may be handed the edit. Among several, who knows which.
+    is_lone = kind == GRAPH and known.get(prefix, 0) <= 1
+    now, turn = 0 if is_lone else revision(task), f"{prefix}{number}"
     then, last = known.get(turn, (0, number))
     number = int(last if then == now else known.get(prefix, 0))
     while _is_taken(scope, prefix, number):

@@ -77,14 +77,16 @@ def _read(code: CodeType, position: int) -> Reach:
             is_all_shown = False
         elif after[0][0] != "CONTAINS_OP":
             is_all_shown = False
-            assigned.update(_assignments(steps, index))
+            assigned.update(_assignments(steps, index, bool(code.co_exceptiontable)))
     return Reach(frozenset(keys), frozenset(attributes), frozenset(assigned), is_all_shown)
 
 
-def _assignments(steps: list[tuple[str, Any]], index: int) -> Iterator[tuple[str, Any]]:
+def _assignments(
+    steps: list[tuple[str, Any]], index: int, tries: bool
+) -> Iterator[tuple[str, Any]]:
     (before, value), _, (verb, name), (last, _) = [steps[index - 1], *steps[index : index + 3]]
     if verb == "STORE_ATTR" or (verb, last) == ("LOAD_CONST", "STORE_SUBSCR"):
-        if not any("JUMP" in verb or verb == "FOR_ITER" for verb, _ in steps[:index]):
+        if not tries and not any("JUMP" in verb or verb == "FOR_ITER" for verb, _ in steps[:index]):
             yield name, ...
         if before in _LITERALS:
             yield name, value

@@ -38,10 +38,10 @@ from stepwell.types import Interrupt
 if TYPE_CHECKING:
     import asyncio
 
+    from stepwell.engine.contribution import Contribution
     from stepwell.engine.control import Control
     from stepwell.engine.events import Events
     from stepwell.engine.handover import Revised
-    from stepwell.engine.nested import Contribution
     from stepwell.engine.sink import Sink
     from stepwell.engine.tracing import Watchers
 

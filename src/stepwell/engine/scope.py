@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
 
     from stepwell.engine.calls import Children
+    from stepwell.engine.contribution import Contribution
     from stepwell.engine.draft import Draft
-    from stepwell.engine.nested import Contribution
     from stepwell.engine.run import Run
 
 BY_NAMESPACE: weakref.WeakValueDictionary[str, Scope] = weakref.WeakValueDictionary()

@@ -19,7 +19,7 @@ from stepwell.engine.plan import ROOT, Action, Join, Node, Plan, Router, Shape
 from stepwell.errors import InvalidGraphError
 from stepwell.graph import actions, editing
 from stepwell.graph.schema import data_classes, field_checker
-from stepwell.journal.codec import Thawer, Tree
+from stepwell.journal.codec import Thawer, Tree, forget_classes
 from stepwell.types import RetryPolicy
 
 if TYPE_CHECKING:
@@ -187,6 +187,7 @@ def _node(graph: Builder, shapes: _Shapes, name: str, spec: NodeSpec, position: 
 
 def _local_classes(graph: Builder) -> dict[str, Thawer]:
     """Stored values of the classes that the schemas name come back as those very classes."""
+    forget_classes()
     seen: set[type] = set()
     found = {}
     for schema in graph.shapes:

@@ -30,6 +30,7 @@ from stepwell.journal.structure import same
 __all__ = ["REMOVE_ALL_MESSAGES", "AnyMessage", "MessagesState", "add_messages"]
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
+_MANY = 16
 _id_of, _type_of = attrgetter("id"), attrgetter("type")
 
 
@@ -78,8 +79,7 @@ def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
     for index in reversed(range(len(new))):
         if isinstance(new[index], RemoveMessage) and new[index].id == REMOVE_ALL_MESSAGES:
             return new[index + 1 :]
-    are_messages = type(left) is list and all(map(_is_final, {*map(type, left)}))
-    if not are_messages or not all(ids := [*map(_id_of, left)]):
+    if type(left) is not list or not (ids := _ready_ids(left)):
         # The state's own messages must not be edited, not even to give them an id.
         own = [m.model_copy() if getattr(m, "id", "") is None else m for m in _listed(left)]
         left = as_messages(own)
@@ -104,6 +104,12 @@ def _merge(left: Any, new: list[BaseMessage]) -> list[BaseMessage]:
     return [*compress(merged, is_kept)] if removed else merged
 
 
+def _ready_ids(given: list[Any]) -> list[Any] | None:
+    """Their ids, if all are whole messages that have one."""
+    are_messages = all(map(_is_final, {*map(type, given)}))
+    return ids if are_messages and all(ids := [*map(_id_of, given)]) else None
+
+
 @functools.cache
 def _is_final(cls: type) -> bool:
     """Quicker than `isinstance`, which for a model goes through its metaclass."""
@@ -116,6 +122,8 @@ def _listed(messages: Any) -> list[Any]:
 
 def as_messages(given: Any) -> list[BaseMessage]:
     """Messages, each with an id, from any of the forms that LangChain accepts."""
+    if type(given) is list and len(given) > _MANY and _ready_ids(given):
+        return given.copy()
     messages = []
     for one in given if isinstance(given, list) else [given]:
         cls: type = type(one)

@@ -184,6 +184,13 @@ FREEZERS: dict[type, Freezer] = {MissingClass: lambda value, _: value.tree}
 THAWERS: dict[str, Thawer] = {}
 
 
+def forget_classes() -> None:
+    """Have classes looked up again by their names, which a notebook may have given to others."""
+    for tag in [*THAWERS]:
+        if ":" in tag and "#" not in tag and not tag.startswith("langchain_core."):
+            THAWERS.pop(tag, None)
+
+
 def _find_freezer(kind: type) -> Freezer:
     from stepwell.journal import classes
 

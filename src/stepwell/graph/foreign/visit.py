@@ -17,7 +17,7 @@ from pydantic import AfterValidator
 
 from stepwell.effects import Machine
 from stepwell.engine import calls
-from stepwell.engine.nested import Contribution
+from stepwell.engine.contribution import Contribution
 from stepwell.engine.plan import Action
 from stepwell.engine.scope import Scope
 from stepwell.engine.task import Outcome, Write
