@@ -324,3 +324,15 @@ def test_a_migration_that_fails_does_not_quote_a_renamed_secret(reopen):
     with pytest.raises(ValueError, match="invalid literal") as raised:
         app.invoke({}, "t")
     assert PIN not in "".join(traceback.format_exception(raised.value))
+
+
+def test_an_exception_in_the_state_does_not_carry_a_secret_into_a_stream():
+    class Case(TypedDict):
+        token: Annotated[str, Secret]
+        error: object
+
+    def opens(state):
+        return {"error": FileNotFoundError(2, "No such file", state["token"])}
+
+    app = wired(">a", Case, a=(opens, {"reads": ["token"]})).compile(InMemorySaver())
+    assert list(app.stream({"token": "hunter2"}, "t")) == [{"a": {"error": "***"}}]

@@ -82,7 +82,7 @@ def test_an_agent_starts_over_only_if_the_messages_built_for_it_differ(edit, see
     agent = line(MessagesState, lambda state: asked.extend(texts(state)), waits)
 
     def node(state):
-        agent.invoke({"messages": [HumanMessage(state["q"], id=str(uuid4()))]})
+        agent.invoke({"messages": [HumanMessage(state["q"])]})
 
     app = line(Query, node, saver=InMemorySaver())
     app.invoke({"q": "old"}, "t")
@@ -179,7 +179,11 @@ def test_every_subgraph_that_a_node_waits_for_gets_the_edit():
         (lambda state: state["log"].remove("a"), ["b", "edit"], {}),
         (lambda state: state["log"].insert(0, "first"), ["first", "a", "b", "edit"], {}),
         (lambda state: state["found"].update(own=1), ["a", "b", "edit"], {"own": 1}),
-        (lambda state: {"found": Overwrite({"own": 1})}, ["a", "b", "edit"], {"own": 1}),
+        (
+            lambda state: {"found": Overwrite({"own": 1, "first": 0})},
+            ["a", "b", "edit"],
+            {"own": 1},
+        ),
     ],
 )
 def test_an_edit_keeps_what_a_subgraph_did_besides_adding(work, log, found):
@@ -192,3 +196,42 @@ def test_an_edit_keeps_what_a_subgraph_did_besides_adding(work, log, found):
     by_update_state(app, {"log": ["edit"], "found": {"first": 1}})
     output = by_update_state(app, {"found": {"second": 2}})
     assert output == {"log": log, "found": {**found, "first": 1, "second": 2}}
+
+
+def test_racing_calls_that_are_passed_different_fields_keep_their_results():
+    inner = line(Query, lambda state: {"out": interrupt("ok?") and sorted(state)})
+    order = [["q", "note"], ["note", "q"]]
+
+    async def node(state):
+        names = order.pop(0)
+        results = await asyncio.gather(*(inner.ainvoke({name: state[name]}) for name in names))
+        return {"out": {name: one["out"] for name, one in zip(names, results, strict=True)}}
+
+    app = line(Query, node, saver=InMemorySaver())
+    asked = asyncio.run(app.ainvoke({"q": [1], "note": [2]}, "t"))["__interrupt__"]
+    output = asyncio.run(app.ainvoke(Command(resume={one.id: True for one in asked}), "t"))
+    assert output["out"] == {"q": ["q"], "note": ["note"]}
+
+
+def test_a_number_that_equals_the_parents_by_chance_is_no_shared_field():
+    inner = line(Query, lambda state: {"out": interrupt(state["q"]) and state["q"]})
+
+    def node(state):
+        return {"out": [inner.invoke({"q": page})["out"] for page in range(3)]}
+
+    app = line(Query, node, saver=InMemorySaver())
+    app.invoke({"q": 1}, "t")
+    app.invoke(Command(resume=True), "t")
+    by_command(app, {"q": 0})
+    assert app.invoke(Command(resume=True), "t")["out"] == [0, 1, 2]
+
+
+def test_a_task_is_asked_anew_if_only_the_given_id_of_a_message_differs():
+    delete = task(lambda message: message.id)
+
+    def node(state):
+        return {"out": [delete(RemoveMessage(state["q"])).result(), interrupt("ok?")]}
+
+    app = line(Query, node, saver=InMemorySaver())
+    app.invoke({"q": "m1"}, "t")
+    assert by_update_state(app, {"q": "m2"})["out"] == ["m2", True]

@@ -305,3 +305,26 @@ def test_a_retry_without_a_saver_undoes_the_edits_of_the_node_and_its_routers(by
     if by_router:
         graph.add_conditional_edges("a", grows)
     assert graph.add_conditional_edges("a", fails_once).compile().invoke({"box": []})["box"] == [1]
+
+
+def test_a_retry_without_a_saver_undoes_the_edits_of_a_runnable_that_the_node_returned():
+    def grows_and_fails_once(state):
+        state["box"].append(len(attempts))
+        attempts.append(None)
+        if len(attempts) == 1:
+            raise ConnectionError
+
+    attempts, policy = [], {"retry_policy": RetryPolicy(initial_interval=0, jitter=False)}
+    graph = wired(">a", Case, a=(lambda state: RunnableLambda(grows_and_fails_once), policy))
+    assert graph.compile().invoke({"box": []})["box"] == [1]
+
+
+def test_a_retry_without_a_saver_restores_every_field_that_holds_the_edited_object():
+    def edits_and_fails_once(state):
+        if not attempts:
+            attempts.append(put(state["box"]))
+            raise ConnectionError
+
+    attempts, policy = [], {"retry_policy": RetryPolicy(initial_interval=0, jitter=False)}
+    nodes = {"a": lambda state: {"box": state["other"]}, "b": (edits_and_fails_once, policy)}
+    assert wired(">a a>b", Case, **nodes).compile().invoke({"other": [{}]})["other"] == [{}]

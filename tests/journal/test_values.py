@@ -268,9 +268,33 @@ def test_a_class_that_is_defined_again_is_used_by_the_next_graph(monkeypatch):
     saver = InMemorySaver()
     for version in 1, 2:
         cls = dataclasses.make_dataclass("Cell", ["n"], namespace={"version": version})
-        cls.__module__ = __name__
-        monkeypatch.setitem(globals(), "Cell", cls)
+        cls.__module__ = "__main__"
+        monkeypatch.setattr(sys.modules["__main__"], "Cell", cls, raising=False)
         app = holder(saver)
         if version == 1:
             app.invoke({"value": cls(1)}, "t")
         assert type(app.get_state("t").values["value"]) is cls
+
+
+HEAVY = "x" * 100_000
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        [
+            [{"text": HEAVY if n == 3 else "", "score": score} for n in range(20)]
+            for score in (0, 1)
+        ],
+        [[HEAVY if n % 50 == 7 else n + more for n in range(200)] for more in (0, 1000)],
+        [{"doc": HEAVY, **dict.fromkeys(map(str, range(100)), score)} for score in (0, 1)],
+        (["old", HEAVY, "end"], ["new", HEAVY, *map(str, range(70))]),
+    ],
+    ids=range(4),
+)
+def test_a_heavy_item_among_many_that_change_is_not_written_again(before, after):
+    saver = InMemorySaver()
+    app = holder(saver, lambda state: {"value": after})
+    app.invoke({"value": before}, "t")
+    assert [stored.size for _, stored in saver.records("t")][-1] < 10_000
+    assert from_records(app)[0]["value"] == after

@@ -42,6 +42,7 @@ class Session:
         self.busy: set[str] = set()
         """The namespaces of the subgraphs that are running."""
         self._rows: list[Row] = []
+        self._late = 0
         self._release: Release | None = None
         self.is_open = False
         self._lock = threading.Lock()
@@ -86,8 +87,8 @@ class Session:
         while self._lock.locked():
             time.sleep(0)
         with self._lock:
-            if (not self.is_open and not self._outlives(ns)) or self.error is not None:
-                raise self.error or ConcurrencyError(f"The run on {self.thread_id!r} has ended.")
+            if not self.is_open or self.error is not None:
+                return self._add_late(ns, record, nonce)
             seq = self.seq + 1
             if type(record) is Checkpoint:
                 record.id = checkpoint_id(seq, nonce)
@@ -105,12 +106,17 @@ class Session:
                 self.sealed = seq
             return row
 
-    def _outlives(self, ns: str) -> bool:
+    def _add_late(self, ns: str, record: Record, nonce: str) -> Row:
         """A subgraph that a node left running goes on, unstored: no task could resume it.
 
         One with `checkpointer=True`, whose namespace has no task's id, would lose its memory.
         """
-        return ":" in ns
+        if self.error is not None or ":" not in ns:
+            raise self.error or ConcurrencyError(f"The run on {self.thread_id!r} has ended.")
+        self._late += 1
+        if type(record) is Checkpoint:
+            record.id = checkpoint_id(self.seq + self._late, nonce)
+        return Row(self.seq + self._late, ns, False, 0, b"")
 
     def _numbered(self, ns: str, notes: Sequence[Record], first: int) -> list[Row]:
         row = self.desk.codec.row

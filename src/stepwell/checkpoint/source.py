@@ -22,13 +22,11 @@ class ThreadSource:
         return found
 
     def line(self, ns: str, seq: int, low: int) -> Line:
-        thread_id, decoded = self._thread_id, self._codec.decoded
+        thread_id, page, decoded = self._thread_id, self._backend.checkpoints, self._codec.decoded
         changes, size, tried, link, wants_idle = [], 0, 0, None, False
         while seq >= max(low, 1) and seq != tried:
             tried = at = seq
-            for at, checksum, body in self._backend.checkpoints(
-                thread_id, ns, low, seq, wants_idle
-            ):
+            for at, checksum, body in page(thread_id, ns, low, seq, wants_idle):
                 if at == seq:
                     link = decoded(thread_id, ns, seq, checksum, body, decode_link)
                     changes.append((seq, link.changes))

@@ -107,7 +107,7 @@ class Mask(Control):
             if extra := getattr(value, "__pydantic_extra__", None):
                 object.__setattr__(twin, "__pydantic_extra__", self.value(extra))
             return twin
-        return MASK if self._texts and self._shows(repr(value)) else value
+        return MASK if self._texts and any(map(self._shows, _spellings(value))) else value
 
     def _item(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
         key, value = pair
@@ -146,9 +146,18 @@ class Mask(Control):
         return any(secret in text for secret in self._texts)
 
 
+def _spellings(value: Any) -> Iterator[str]:
+    """All the ways in which a reader of the value may come to print it."""
+    yield repr(value)
+    if isinstance(value, BaseException):
+        yield str(value)
+    yield from _texts(value)
+
+
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str | bytes | Number) and not isinstance(value, bool):
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        text = str.__str__(value) if isinstance(value, str) else text
         if len(text) >= _SHORTEST:
             yield from (text, repr(text)[1:-1])
     else:

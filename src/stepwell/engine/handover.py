@@ -6,6 +6,7 @@ A subgraph goes on with the edit wherever that has one meaning. Otherwise it sta
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -74,10 +75,13 @@ def merged_list(own: list[Any], theirs: list[Any], size: int, was: str) -> list[
 
 
 def merged(base: Any, own: Any, theirs: Any) -> Any:
-    try:
+    """Where both have changed one part of `base`, the edit wins."""
+    with suppress(Conflict):
         return merge(base, own, theirs)
-    except Conflict:
+    if not type(base) is type(own) is type(theirs) is dict:
         return theirs
+    each = {k: merged(*(one.get(k, ...) for one in (base, own, theirs))) for k in own | theirs}
+    return {key: value for key, value in each.items() if value is not ...}
 
 
 class Revised(Struct):

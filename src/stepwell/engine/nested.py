@@ -8,11 +8,11 @@ from typing import Any
 from stepwell.constants import START
 from stepwell.engine import handover, places
 from stepwell.engine.contribution import Contribution, field_of, passed_on
-from stepwell.engine.draft import without
 from stepwell.engine.plan import Plan
 from stepwell.engine.run import Run
 from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.state import pick
+from stepwell.journal.codec import ATOMS
 
 
 def attach(run: Run, scope: Scope, given: Any) -> None:
@@ -24,10 +24,14 @@ def attach(run: Run, scope: Scope, given: Any) -> None:
     if is_only_call:
         number = scope.count(places.GRAPH)
     else:
-        own = without(marks, frozenset(passed)) if type(marks) is dict else marks
-        number = places.place(
-            scope, places.GRAPH, [run.plan.name, [*islice(run.plan.nodes, 8)], own]
-        )
+        # An edit of what it is passed is handed down. But a number can be the same by chance.
+        shared = {name: "" for name, value in passed.items() if type(value) not in ATOMS}
+        call = [
+            run.plan.name,
+            [*islice(run.plan.nodes, 8)],
+            marks | shared if type(marks) is dict else marks,
+        ]
+        number = places.place(scope, places.GRAPH, call)
     suffix = f"{scope.slot}.{number}" if scope.slot is not None and number else scope.slot or number
     above, ns = scope.run, scope.ns
     if run.settings.is_persistent:

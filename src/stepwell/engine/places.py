@@ -8,6 +8,7 @@ arguments mean another call.
 
 from __future__ import annotations
 
+import re
 import sys
 import threading
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,6 @@ from xxhash import xxh3_64_hexdigest
 from stepwell.engine.scope import FIRST_USE, Scope
 from stepwell.engine.task import Task
 from stepwell.journal.codec import Refused, Tree, freeze
-from stepwell.journal.lookup import MESSAGES
 from stepwell.journal.records import FORMAT, Called
 from stepwell.journal.structure import attributes, is_record
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 GRAPH = "|"
 """The kind of a subgraph call. That of a `@task` is its name."""
 REVISION = "@revision"
-_FEW = 8
+_OWN_ID = re.compile(rb'"id":"lc_[-0-9a-f]{36}"')
 
 
 def digest(tree: Tree) -> str:
@@ -36,22 +36,8 @@ def digest(tree: Tree) -> str:
 
 
 def gist(tree: Tree) -> str:
-    """A digest that leaves out the ids of messages, which are new each time that they are built."""
-    return digest(_without_ids(tree))
-
-
-def _without_ids(tree: Tree) -> Tree:
-    if _is_message(tree):
-        return {**tree, "id": None}
-    if type(tree) is list and (len(tree) <= _FEW or _is_message(tree[-1])):
-        return [*map(_without_ids, tree)]
-    if type(tree) is dict and len(tree) <= _FEW:
-        return {key: _without_ids(item) for key, item in tree.items()}
-    return tree
-
-
-def _is_message(tree: Tree) -> bool:
-    return type(tree) is dict and tree.get("$", "").startswith(MESSAGES)
+    """A digest without the ids that messages make for themselves each time that they are built."""
+    return xxh3_64_hexdigest(_OWN_ID.sub(b"", encode(tree)))
 
 
 def keep(task: Task, key: str, value: Tree) -> None:

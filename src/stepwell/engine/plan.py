@@ -97,11 +97,8 @@ class Action(Struct):
     def reaches(self, shape: Shape) -> Collection[str]:
         """The fields that it can get hold of when it is given this shape."""
         is_one = self.machine is None and (self.sync is None or self.coroutine is None)
-        if (
-            is_one
-            and not shape.is_root
-            and (found := reach(self.sync or self.coroutine)).is_all_shown
-        ):
+        found = reach(self.sync or self.coroutine if is_one and not shape.is_root else None)
+        if found.is_all_shown:
             if shape.build is None and not found.attributes:
                 return found.keys
             if shape.build and not found.keys and found.attributes.issubset(shape.names):

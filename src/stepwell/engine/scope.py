@@ -59,6 +59,8 @@ class Scope(Struct, eq=False, weakref=True):
     timeout: TimeoutPolicy | None = None
     failure: NodeError | None = None
     draft: Draft | None = None
+    uncopied: dict[str, Any] | None = None
+    """The values that a retry would start from, while nothing can edit them."""
     children: Children | None = None
     contributions: tuple[Contribution, ...] = ()
     callbacks: Any = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -100,13 +100,10 @@ class State:
         self.values.update(values)
         self.order()
 
-    def copy(self, names: Set[str]) -> dict[str, Any]:
-        """The values, of which those that are named are copies."""
-        values = self.values
+    def copy(self) -> dict[str, Any]:
+        untracked = self.plan.untracked
         with bulk():
-            return values | {
-                n: clone(values[n]) for n in values.keys() & names - self.plan.untracked
-            }
+            return {k: v if k in untracked else clone(v) for k, v in self.values.items()}
 
     def sync(self) -> dict[str, Tree]:
         tracker = self.tracker

@@ -23,7 +23,7 @@ from stepwell.errors import (
     NodeError,
     ParentCommand,
 )
-from stepwell.journal.codec import Tree, thaw
+from stepwell.journal.codec import ATOMS, Tree, thaw
 from stepwell.journal.structure import clone
 from stepwell.types import Command, Send
 
@@ -76,7 +76,7 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
     start = span = returned = edited = None
     # A task that is alone works on the state itself, so an attempt that fails must be taken back.
     if scope.is_alone and not task.is_applied:
-        start = state.copy(_at_risk(run, node)) if keeps_copy else state.values.copy()
+        start = _kept_copy(scope) if keeps_copy else state.values.copy()
     tree = None if state.tracker is None else state.tracker.tree
     try:
         for control in run.controls:
@@ -115,11 +115,20 @@ def _attempt(scope: Scope, keeps_copy: bool = False) -> Machine[None]:
         yield span.end(returned)
 
 
-def _at_risk(run: Run, node: Node) -> set[str]:
-    """The fields that an attempt may edit in place: by its node, a reducer or a router."""
+def _kept_copy(scope: Scope) -> dict[str, Any]:
+    """The values, copied if the node, a reducer or a router can get at any that can be edited.
+
+    All are copied then, since without a journal two fields can hold one object.
+    """
+    run, node, values = scope.run, scope.node, scope.run.state.values
     names = {name for name, field in run.plan.reducers.items() if not field.is_pure}
-    routed = (_reached(run, router.action, router.shape) for router in node.routers)
-    return names.union(_reached(run, node.action, node.shape), *routed)
+    for action, shape in (node.action, node.shape), *((r.action, r.shape) for r in node.routers):
+        if not action.only_reads or _is_seen(run, shape):
+            names.update(_reached(run, action, shape))
+    if any(type(values.get(name)) not in ATOMS for name in names):
+        return run.state.copy()
+    scope.uncopied = values.copy()
+    return scope.uncopied
 
 
 def _failed(
@@ -240,6 +249,8 @@ def _handed_on(scope: Scope, inner: Action, argument: Any) -> Call:
         draft.take_copies(run.plan, draft.shape.names, run.state.tracker)
     else:
         run.state.expose(run.plan.keys)
+    if scope.uncopied is not None:
+        scope.uncopied |= run.state.copy()
     if draft is not None and draft.remade:
         draft.keep_remade(draft.remade)
     return Call(scope, inner, argument)
@@ -258,9 +269,8 @@ def _read(scope: Scope, returned: Any) -> None:
             filters |= contribution.is_output(returned)
     outcome = outcomes.read(scope.plan or plan, returned, node.name, filters)
     if draft is not None and (plan.reducers or run.parent is not None):
-        draft.is_returned = draft.view is (
-            returned.update if type(returned) is Command else returned
-        )
+        update = returned.update if type(returned) is Command else returned
+        draft.is_returned = update is draft.view
     if plan.reducers:
         for contribution in scope.contributions:
             contribution.replace_in(outcome, returned)

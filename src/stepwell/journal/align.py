@@ -61,7 +61,14 @@ def hunks(old: list[Any], new: list[Any]) -> Iterator[tuple[int, int, int, int]]
 
 def _are_strangers(old: list[Any], new: list[Any]) -> bool:
     """Say whether a sample of a long list finds nothing of the old one, so that little is there."""
-    return len(new) > 8 * _SAMPLE and not any(map(old.__contains__, sample(new)))
+    is_long = len(new) > 8 * _SAMPLE
+    return is_long and not any(map(old.__contains__, sample(new))) and item_bytes(new) is not None
+
+
+def item_bytes(items: list[Any]) -> int | None:
+    """The size of an item, or None if a few heavy ones make up so much that no sample will do."""
+    mean = len(encode(items)) // len(items)
+    return mean if mean <= 2 * min(map(len, map(encode, sample(items)))) else None
 
 
 def sample(items: list[Any]) -> list[Any]:

@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 
 from msgspec.json import encode
 
-from stepwell.journal.align import hunks, sample
+from stepwell.journal.align import hunks, item_bytes, sample
 from stepwell.journal.codec import Tree
 from stepwell.journal.identity import shared_end, shared_start, slid_by
 
@@ -193,7 +193,7 @@ def _are_edits(path: list[Any], old: list[Tree], new: list[Tree]) -> bool:
     """Say whether items are better stored as changes to those whose places they take."""
     if not all(map(_is_large, new)):
         return False
-    if len(new) <= _FEW or max(map(len, map(encode, sample(new)))) > _SMALL_BYTES:
+    if len(new) <= _FEW or (size := item_bytes(new)) is None or size > _SMALL_BYTES:
         return True
     middle, trial = len(new) // 2, list[Change]()
     diff_at([*path, middle], old[middle], new[middle], trial)

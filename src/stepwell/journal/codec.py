@@ -185,9 +185,9 @@ THAWERS: dict[str, Thawer] = {}
 
 
 def forget_classes() -> None:
-    """Have classes looked up again by their names, which a notebook may have given to others."""
+    """Have a notebook's classes looked up again, since a cell may have defined them anew."""
     for tag in [*THAWERS]:
-        if ":" in tag and "#" not in tag and not tag.startswith("langchain_core."):
+        if tag.startswith("__main__:") and "#" not in tag:
             THAWERS.pop(tag, None)
 
 
