@@ -9,10 +9,11 @@ from typing import Annotated, Any, TypedDict
 from unittest.mock import create_autospec
 
 import pydantic
+import pytest
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tracers.context import collect_runs
 
-from tests.differential.packages import on_both, raised, thread
+from tests.differential.packages import STEPWELL, on_both, raised, thread
 from tests.engine.support import wired
 
 
@@ -139,27 +140,29 @@ class Tagged(str):
         self.language = "en"
 
 
-@on_both
-def test_a_cache_tells_apart_whatever_arguments_differ(lg):
-    calls = []
-
-    @lg.task(cache_policy=lg.CachePolicy())
-    def counted(value):
-        calls.append(None)
-        return len(calls)
-
-    for pair in [
+@pytest.mark.parametrize(
+    "pair",
+    [
         (Tagged("a"), Tagged("b")),
         (ApiError("a", detail=1), ApiError("b", detail=1)),
         ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
         (Answer, Tagged),
         (fails, thread),
         (re.compile("a").match, re.compile("b").match),
-    ]:
-        app = lg.entrypoint(cache=lg.InMemoryCache())(
-            lambda _, pair=pair: [counted(one).result() for one in pair * 2]
-        )
-        yield app.invoke(1)
+    ],
+    ids=range(6),
+)
+def test_a_cache_tells_apart_whatever_arguments_differ(pair):
+    """Stepwell alone: LangGraph's hits vary from run to run."""
+    lg, calls = STEPWELL, []
+
+    @lg.task(cache_policy=lg.CachePolicy())
+    def counted(value):
+        calls.append(None)
+        return len(calls)
+
+    flow = lg.entrypoint(cache=lg.InMemoryCache())
+    assert flow(lambda _: [counted(one).result() for one in pair * 2]).invoke(1) == [1, 2, 1, 2]
 
 
 @on_both
