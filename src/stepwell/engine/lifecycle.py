@@ -199,8 +199,9 @@ def close(run: Run, log: Log, status: str | None) -> Machine[None]:
     head = log.head
     if status and not run.ns and session.error is None and head and head.end == session.sealed:
         tracker = _reusable(run, head) if status in ("completed", "waiting") else None
-        if tracker and run.wants_output and status == "completed" and not session.thread.seq:
-            # Many threads have only one run. If there is another, that makes the copy.
+        # Chats aside, most threads have one run. If there is another, that makes the copy.
+        is_likely_last = status == "completed" and not (session.thread.seq or run.plan.coerces)
+        if tracker and run.wants_output and is_likely_last:
             tracker, run.gives_values = tracker.successor(), True
         recent = Recent(session.thread.epoch, session.seq, head, tracker, run.plan.fields)
         run.leaves = partial(saver.heads.put, session.thread_id, recent)
