@@ -167,18 +167,17 @@ class Contribution(Control):
 
     def _keep_bases(self, tracker: Tracker, outcomes: list[Outcome]) -> None:
         """Where the ledger no longer tells all, an edit is merged by the value that was given."""
-        state = self.run.state
-        for name in filter(self._is_ledgered, self._shared):
-            marks = state.books[GIVEN]
-            is_suspect = any(
-                one.edits or any(unwrap(v)[0] for _, v in one.writes) for one in outcomes
-            )
-            if _is_whole(marks[name]) or not (
-                is_suspect or (state.is_exposed and tracker.is_edited())
-            ):
-                continue
-            if not self._explains(self._noted(name), name, state.values.get(name)):
-                state.books[GIVEN] = marks | {name: self._mark(name, is_whole=True)}
+        state, marks = self.run.state, self.run.state.books[GIVEN]
+        names = [n for n in self._shared if self._is_ledgered(n) and not _is_whole(marks[n])]
+        if not names:
+            return
+        is_suspect = any(one.edits or any(unwrap(v)[0] for _, v in one.writes) for one in outcomes)
+        if is_suspect or (state.is_exposed and tracker.is_edited()):
+            state.books[GIVEN] = marks | {
+                name: self._mark(name, is_whole=True)
+                for name in names
+                if not self._explains(self._noted(name), name, state.values.get(name))
+            }
 
     def _enter(self, state: State, writes: list[Write]) -> None:
         for name, value in writes:

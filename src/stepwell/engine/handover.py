@@ -27,18 +27,22 @@ _TOUCHED = "@touched/"
 def note_edit(run: Run, revises: bool) -> None:
     """Tell the waiting tasks. With `revises`, their calls are compared with what they were."""
     assert run.log is not None
+    if not (tasks := [task for task in run.frontier.tasks if _may_have_calls(run, task)]):
+        return
     old, new = run.log.tree, run.state.sync()
     chats = [name for name, field in run.plan.reducers.items() if field.novel]
     touched = {name: _differing(old.get(name, []), new.get(name, [])) for name in chats}
-    for task in run.frontier.tasks:
-        node = run.plan.nodes.get(task.name)
-        if not (places.has_calls(task) or (node and node.action.is_graph)):
-            continue
+    for task in tasks:
         if revises:
             places.keep(task, places.REVISION, places.revision(task) + 1)
         for name, ids in touched.items():
             if ids:
                 places.keep(task, _TOUCHED + name, [*touched_ids(task, name), *ids])
+
+
+def _may_have_calls(run: Run, task: Task) -> bool:
+    node = run.plan.nodes.get(task.name)
+    return places.has_calls(task) or (node is not None and node.action.is_graph)
 
 
 def _differing(old: list[Tree], new: list[Tree]) -> list[str]:

@@ -202,7 +202,7 @@ def close(run: Run, log: Log, status: str | None) -> Machine[None]:
         # Chats aside, most threads have one run. If there is another, that makes the copy.
         is_likely_last = status == "completed" and not (session.thread.seq or run.plan.coerces)
         if tracker and run.wants_output and is_likely_last:
-            tracker, run.gives_values = tracker.successor(), True
+            tracker, run.gives_values = None, True
         recent = Recent(session.thread.epoch, session.seq, head, tracker, run.plan.fields)
         run.leaves = partial(saver.heads.put, session.thread_id, recent)
         if not run.wants_output:

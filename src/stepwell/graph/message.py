@@ -125,7 +125,7 @@ def as_messages(given: Any) -> list[BaseMessage]:
     if type(given) is list and len(given) > _MANY and _ready_ids(given):
         return given.copy()
     messages = []
-    for one in given if isinstance(given, list) else [given]:
+    for one in _listed(given):
         cls: type = type(one)
         if not _is_final(cls):
             one = message_chunk_to_message(convert_to_messages([one])[0])

@@ -8,7 +8,7 @@ thread nor the caller has changed them. They are never the thread's own.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from stepwell.journal.codec import ATOMS, Tree, bulk, thaw
@@ -57,10 +57,6 @@ class Copies:
     def __init__(self) -> None:
         self._lists: dict[str, _List | None] = {}
         self._lock = threading.Lock()
-
-    def expect(self, fields: Iterable[str]) -> None:
-        """These have been handed out once in another way."""
-        self._lists = dict.fromkeys(fields)
 
     def of(self, field: str, tree: Tree, copy: Callable[[Tree], Any]) -> Any:
         if type(tree) is not list or len(tree) < LONG or type(tree[0]) in ATOMS:

@@ -101,12 +101,6 @@ class Tracker:
         is_bare = part is not None and part.is_bare
         return self._copies.of(name, self.tree[name], bare.copy if is_bare else thaw)
 
-    def successor(self) -> Tracker:
-        """An empty tracker for the next run, when this one's values go to the caller."""
-        tracker = Tracker({}, (), self._untracked)
-        tracker._copies.expect(self._parts)
-        return tracker
-
     def is_edited(self) -> bool:
         with _EXPOSING:
             return bool(self._follower.watch.changed())
